@@ -1,0 +1,72 @@
+"""How wrong is a prediction? Cross-entropy and perplexity on a four-word vocabulary.
+
+python ch05/01_cross_entropy.py
+"""
+
+import math
+
+import torch
+import torch.nn.functional as F
+
+from ch05.cli import Flags, script
+from ch05.gpt import GPTConfig
+from ch05.report import Report
+
+WORDS = ["the", "cat", "sat", "down"]
+CONTEXTS = ["the", "the cat", "the cat sat"]
+LOGITS = [[0.5, 2.0, 0.1, -1.0], [0.2, -0.5, 1.5, 0.3], [1.0, 0.0, 0.3, 0.8]]
+TARGETS = [1, 2, 3]  # cat, sat, down
+
+
+def main(report: Report) -> None:
+    report.begin("1. How wrong is a prediction?", compare=True)
+    logits, targets = torch.tensor(LOGITS), torch.tensor(TARGETS)
+    rows = [[context, *scores] for context, scores in zip(CONTEXTS, LOGITS, strict=True)]
+    report.table("Logits", ["After", *WORDS], rows)
+
+    # Softmax: exponentiate every score and divide by the row's total.
+    probs = logits.exp() / logits.exp().sum(dim=1, keepdim=True)
+    rows = []
+    for context, row in zip(CONTEXTS, probs.tolist(), strict=True):
+        cells = zip(WORDS, row, strict=True)
+        rows.append(
+            [context, *(report.number("softmax", f"{context}: {w}", p, 4) for w, p in cells)]
+        )
+    report.table("Probabilities", ["After", *WORDS], rows)
+
+    # The loss: the negative log probability of the correct word, averaged over the positions.
+    correct = probs[range(len(targets)), targets]
+    losses = -correct.log()
+    loss = losses.mean().item()
+
+    def shown(name: str, value: float, digits: int = 4) -> str:
+        return report.number("four-words", name, value, digits)
+
+    positions = zip(WORDS[1:], correct.tolist(), losses.tolist(), strict=True)
+    rows = [[word, f"{p:.4f}", shown(word, value)] for word, p, value in positions]
+    rows.append(["Average, by hand", "", shown("Average, by hand", loss)])
+    by_pytorch = F.cross_entropy(logits, targets).item()
+    rows.append(["F.cross_entropy", "", shown("F.cross_entropy", by_pytorch)])
+    report.table("Cross-entropy", ["Correct word", "Its probability", "Loss"], rows)
+
+    # The logarithm turns the sentence's probability, a product, into a sum.
+    sentence = correct.prod().item()
+    factors = " x ".join(f"{p:.4f}" for p in correct)
+    report.heading("The whole sentence")
+    report.say(f"P(cat sat down | the) = {factors} = {sentence:.4f}")
+    report.say(f"-ln {sentence:.4f} / 3 = {-math.log(sentence) / 3:.4f}, the same loss")
+
+    # Perplexity: as unsure as a fair choice among this many words.
+    rows = [["This model", f"{loss:.4f}", shown("Perplexity", math.exp(loss), 2)]]
+    for size, digits in ((len(WORDS), 4), (GPTConfig.vocab_size, 2)):
+        uniform = math.log(size)
+        uniform_loss = shown(f"uniform loss, {size}", uniform, digits)
+        perplexity = shown(f"uniform perplexity, {size}", math.exp(uniform), 0)
+        rows.append([f"Uniform over {size:,}", uniform_loss, perplexity])
+    report.table("Perplexity", ["Model", "Loss", "Perplexity"], rows)
+
+
+if __name__ == "__main__":
+    with script() as report:
+        Flags(__doc__).parse_args()
+        main(report)

@@ -1,0 +1,54 @@
+"""What does the model learn from? The novel as tokens, windows and batches.
+
+python ch05/02_load_data.py
+python ch05/02_load_data.py --text my_book.txt
+"""
+
+from ch05.cli import Flags, script, settings_from
+from ch05.corpus import Corpus, load_corpus, unigram_entropy
+from ch05.loader import make_loader, make_windows
+from ch05.report import Report
+from ch05.settings import Settings
+from ch05.terminal import quoted
+from ch05.tokenizer import decode
+
+
+def main(report: Report, corpus: Corpus, settings: Settings) -> None:
+    corpus.require_enough_for(settings)
+    report.begin("2. The book", compare=corpus.is_book and settings == Settings())
+    report.about(corpus)
+
+    # The first 90% of the tokens are for training. The model never trains on the rest.
+    length = settings.context_length
+    train_loader = make_loader(corpus.train, length, settings.batch_size, True, settings.seed)
+    counts = {
+        "Characters": len(corpus.text),
+        "Words": len(corpus.text.split()),
+        "Tokens": len(corpus.ids),
+        "Training tokens": len(corpus.train),
+        "Validation tokens": len(corpus.val),
+        "Training windows": len(make_windows(corpus.train, length)[0]),
+        "Training batches": len(train_loader),
+        "Validation windows": len(make_windows(corpus.val, length)[0]),
+        "Distinct tokens": len(corpus.ids.unique()),
+        "Distinct training tokens": len(corpus.train.unique()),
+    }
+    rows = [(name, report.number("data", name, count)) for name, count in counts.items()]
+    entropy = report.number("data", "Unigram entropy", unigram_entropy(corpus.ids), 2)
+    report.table("The text", ["", "Count"], [*rows, ("Unigram entropy (nats)", entropy)])
+    report.aside("The chapter's count of distinct tokens is that of the training split.")
+
+    # A window's target is the same text, shifted by one token.
+    x, y = next(iter(train_loader))  # each (B, T)
+    report.heading(f"The first batch holds {len(x)} windows of {length} tokens. Its first window:")
+    report.say(f"input:  {quoted(decode(x[0]))}\n")
+    report.say(f"target: {quoted(decode(y[0]))}")
+    rows = [(quoted(decode(x[0, : t + 1])), quoted(decode(y[0, t]))) for t in range(min(6, length))]
+    report.table("Every position is a prediction", ["After", "Predict"], rows)
+
+
+if __name__ == "__main__":
+    with script() as report:
+        args = Flags(__doc__).text().settings("context_length", "batch_size").parse_args()
+        settings = settings_from(args)
+        main(report, load_corpus(args.text), settings)

@@ -1,0 +1,1 @@
+"""Companion code for chapter 5, "Learning to predict"."""

@@ -1,0 +1,54 @@
+"""Run the chapter's five steps in order, then score the results against the book.
+
+python -m ch05
+python -m ch05 --check
+"""
+
+from importlib import import_module
+
+from ch05.cli import Flags, script, settings_from
+from ch05.corpus import load_corpus
+from ch05.devices import pick_device
+from ch05.errors import DownloadError, require
+from ch05.run_folders import open_run
+from ch05.settings import Settings
+
+
+def command() -> None:
+    with script() as report:
+        flags = Flags(__doc__).training()
+        flags.add_argument("--check", action="store_true", help="fail if the book's bar is missed")
+        args = flags.parse_args()
+        settings, device = settings_from(args), pick_device(args.device)
+        notice = ""
+        try:
+            corpus = load_corpus(args.text)
+        except DownloadError as error:
+            if args.check or args.text != flags.get_default("text"):
+                raise
+            notice = f"The novel is missing: {error}\nThis run is on the sample story instead."
+            report.say(notice)
+            # --run was meant for the novel, which must still be able to use it.
+            corpus, args.run = load_corpus(["sample"]), None
+        require(
+            not args.check or (corpus.is_book and settings == Settings()),
+            "--check needs the book's edition of the novel and the book's settings",
+        )
+
+        with open_run(corpus, settings, args.run, args.restart) as run:
+            # An import statement cannot name a module that starts with a digit.
+            import_module("ch05.01_cross_entropy").main(report)
+            import_module("ch05.02_load_data").main(report, corpus, settings)
+            import_module("ch05.03_train").main(report, run, device)
+            import_module("ch05.04_overfitting").main(report, run, device)
+            import_module("ch05.05_decoding").main(report, run)
+
+        if run.is_book:
+            passed = report.scorecard()
+            require(passed or not args.check, "the results miss the bar: see the scorecard")
+        else:
+            report.heading(notice or "No scorecard: the text or the settings are not the book's.")
+
+
+if __name__ == "__main__":
+    command()

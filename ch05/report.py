@@ -1,0 +1,112 @@
+"""Our results beside the book's, and the scorecard of how they compare."""
+
+import tomllib
+from dataclasses import dataclass
+
+from ch05.corpus import Corpus
+from ch05.paths import PACKAGE
+from ch05.run import Run
+from ch05.terminal import Terminal, one_line
+
+SAME, CLOSE, DIFFERENT = "=", "~", "!="
+LEGEND = "Ours on the left, the book's on the right: = same, ~ within tolerance, != different."
+
+
+@dataclass(frozen=True)
+class Group:
+    values: dict[str, str]
+    tolerance: float = 0.0
+    may_differ: int = 0
+
+
+def load_printed() -> dict[str, Group]:
+    groups = tomllib.loads((PACKAGE / "book.toml").read_text(encoding="utf-8"))
+    return {name: Group(**group) for name, group in groups.items()}
+
+
+def as_number(printed: str) -> float:
+    return float(printed.replace(",", ""))
+
+
+def same_text(ours: str, printed: str) -> bool:
+    """Word for word, as the print closes up blank lines."""
+    if printed.endswith("\n"):  # a sample of nothing but newlines has no words to compare
+        return ours == printed
+    return ours.split() == printed.split()
+
+
+class Report(Terminal):
+    def __init__(self) -> None:
+        super().__init__()
+        self.printed = load_printed()
+        self.comparing = False
+        self.marks: dict[tuple[str, str], tuple[str, str]] = {}
+
+    def begin(self, title: str, compare: bool) -> None:
+        self.comparing = compare
+        self.heading(f"== {title} ==")
+        if compare:
+            self.say(LEGEND, style="dim")
+
+    def about(self, corpus: Corpus) -> None:
+        self.say(f"Text: {one_line(corpus.name)}")
+        if corpus.is_other_edition:
+            self.say("This is not the book's edition of the novel, so the numbers will differ.")
+
+    def reading(self, run: Run) -> None:
+        state = "" if run.outcome else f", unfinished at step {run.step}"
+        self.say(f"Run: {run.folder} (best step {run.best.step}{state})")
+
+    def aside(self, text: str) -> None:
+        """A remark about the printed page, which is of use only beside it."""
+        if self.comparing:
+            self.say(text, style="dim")
+
+    def book_value(self, group: str, name: str) -> str | None:
+        return self.printed[group].values.get(name) if self.comparing else None
+
+    def number(self, group: str, name: str, value: float, digits: int = 0) -> str:
+        ours = f"{value:,.{digits}f}" if abs(value) < 1e15 else f"{value:.3g}"
+        theirs = self.book_value(group, name)
+        if theirs is None:
+            return ours
+        close = abs(value - as_number(theirs)) <= self.printed[group].tolerance
+        mark = SAME if ours == theirs else CLOSE if close else DIFFERENT
+        self.marks[group, name] = mark, ours
+        return f"{ours} {mark} {theirs}"
+
+    def text(self, name: str, ours: str, inline: bool = False) -> None:
+        theirs = self.book_value("text", name)
+        show = one_line if inline else str
+        if theirs is None:
+            self.say(f"[{name}] {show(ours)}")
+            return
+        mark = SAME if same_text(ours, theirs) else DIFFERENT
+        self.marks["text", name] = mark, ours
+        self.say(f"[{name}] [{mark} book] {show(ours)}")
+        if mark == DIFFERENT:
+            self.say(f"[the book has] {show(theirs)}", style="dim")
+
+    def scorecard(self) -> bool:
+        """Show how every printed value compared, and return whether the bar is met."""
+        rows, misses, passed = [], [], True
+        for title, group in self.printed.items():
+            marks = []
+            for name, theirs in group.values.items():
+                mark, ours = self.marks.get((title, name), (DIFFERENT, "nothing"))
+                marks.append(mark)
+                if mark == DIFFERENT:
+                    both = "see above" if title == "text" else f"ours {ours}, the book's {theirs}"
+                    misses.append(f"Differs: {title}, {name} ({both})")
+            counts = [marks.count(mark) for mark in (SAME, CLOSE, DIFFERENT)]
+            met = marks.count(DIFFERENT) <= group.may_differ
+            passed &= met
+            rows.append((title, group.tolerance or "", *counts, "met" if met else "MISSED"))
+        self.table("Scorecard", ["", "Tolerance", "Same", "Within", "Different", "Bar"], rows)
+        for kind, is_text in (("numbers", False), ("texts", True)):
+            chosen = [row for row in rows if (row[0] == "text") == is_text]
+            same, close, different = (sum(row[column] for row in chosen) for column in (2, 3, 4))
+            self.say(f"{same + close} of {same + close + different} {kind} match.")
+        for miss in misses:
+            self.say(miss)
+        return passed
