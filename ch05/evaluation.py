@@ -9,12 +9,13 @@ from torch import Tensor
 from ch05.gpt import GPT, evaluating
 from ch05.head_loss import log_sum_exp, target_logits
 
-TOKENS_AT_ONCE = 2048  # bounds memory, however long the text
+# Tokens at once: enough to keep a GPU busy, and on a CPU few enough to stay in the cache.
+CPU_TOKENS, GPU_TOKENS = 1024, 2048
 
 
 def in_batches(model: GPT, x: Tensor, y: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
     """The head's input (B * T, C) and the correct tokens (B * T), a few windows at a time."""
-    size = max(1, TOKENS_AT_ONCE // x.shape[1])
+    size = max(1, (CPU_TOKENS if model.device.type == "cpu" else GPU_TOKENS) // x.shape[1])
     for inputs, targets in zip(x.split(size), y.split(size), strict=True):
         hidden = model.hidden_states(inputs.to(model.device))
         yield hidden.flatten(0, 1), targets.flatten().to(model.device)

@@ -15,7 +15,7 @@ from torch import Tensor
 from ch05.gpt import GPT, batch_loss
 
 # A tile's positions and tokens. A GPU wants few large pieces of work.
-CPU_TILE, CUDA_TILE = (1024, 512), (2048, 65536)
+CPU_TILE, CUDA_TILE = (1024, 768), (2048, 65536)
 
 
 def tile_shape(hidden: Tensor) -> tuple[int, int]:

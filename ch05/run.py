@@ -52,6 +52,7 @@ class Run:
         return len(self.history) - 1 - self.history.index(self.best)
 
     def keep_as_best(self, model: GPT) -> None:
+        self.best_weights = {}  # free the old copy first
         self.best_weights = copy.deepcopy(model.state_dict())
 
     def model(self, weights: dict[str, Tensor]) -> GPT:

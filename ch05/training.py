@@ -10,10 +10,10 @@ from ch05.head_loss import fast_batch_loss
 def train_step(model: GPT, optimizer: torch.optim.Optimizer, x: Tensor, y: Tensor) -> float:
     x, y = x.to(model.device), y.to(model.device)
 
-    optimizer.zero_grad()  # or new gradients add to old; doing it first frees their memory
     loss = fast_batch_loss(model, x, y)  # how wrong are the predictions?
     loss.backward()  # how would the loss change with each weight?
     optimizer.step()  # nudge every weight the way that lowers it
+    optimizer.zero_grad()  # or the next gradients add to these. Done last, it frees memory too
 
     return loss.item()
 

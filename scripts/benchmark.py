@@ -16,6 +16,7 @@ from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from functools import partial
 from importlib import import_module
+from itertools import chain, repeat, tee
 from multiprocessing import get_context
 from pathlib import Path
 from statistics import median
@@ -76,12 +77,12 @@ def time_training(run: Run, device: torch.device, rounds: int) -> dict[str, list
     use_book_dropout(fast, settings.batch_size, settings.seed)
     shape = settings.context_length, settings.batch_size
     loaders = make_loader(corpus.train, *shape, shuffle=True), make_loader(corpus.val, *shape)
-    batch = next(iter(loaders[0]))
+    slow_batches, fast_batches = tee(chain.from_iterable(repeat(loaders[0])))
     windows = next(step.measure_on for step in schedule.steps(after=0) if step.measure_on)
 
     steps = (
-        partial(plain.train_step, slow, slow_optimizer, *batch),
-        partial(train_step, fast, optimizer, *batch),
+        lambda: plain.train_step(slow, slow_optimizer, *next(slow_batches)),
+        lambda: train_step(fast, optimizer, *next(fast_batches)),
     )
     race(2, *steps)  # warm up
     step = race(5 * rounds, *steps)
