@@ -45,7 +45,7 @@ def train(report: Report, run: Run, model: GPT, schedule: Schedule) -> None:
                 return autosave.finish(DIVERGED)
 
             if step.measure_on:
-                train_loss = quick_loss(model, *step.measure_on)
+                train_loss = quick_loss(model, *step.measure_on, run.corpus.train)
                 val_loss = mean_loss(model, *schedule.val_windows)
                 if not math.isfinite(train_loss + val_loss):
                     return autosave.finish(DIVERGED)

@@ -18,9 +18,9 @@ CHECKED_WINDOWS = 4
 MAX_ERROR = 0.0005
 
 
-def quick_loss(model: GPT, x: Tensor, y: Tensor) -> float:
+def quick_loss(model: GPT, x: Tensor, y: Tensor, train_ids: Tensor) -> float:
     """`mean_loss` to within 0.001. It is computed exactly if the summary fails its check."""
-    used = torch.bincount(y.flatten(), minlength=model.cfg.vocab_size) > 0
+    used = train_ids.bincount(minlength=model.cfg.vocab_size) > 0
     if model.device.type == "mps" or used.float().mean() > 0.5 or len(x) < 2 * CHECKED_WINDOWS:
         return mean_loss(model, x, y)
     losses, unused_share = summarized_losses(model, x, y, used.to(model.device))

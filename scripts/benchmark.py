@@ -89,7 +89,7 @@ def time_training(run: Run, device: torch.device, rounds: int) -> dict[str, list
     evaluation = race(
         rounds,
         lambda: [plain.mean_loss(slow, loader) for loader in loaders],
-        lambda: [quick_loss(fast, *windows), mean_loss(fast, *schedule.val_windows)],
+        lambda: [quick_loss(fast, *windows, corpus.train), mean_loss(fast, *schedule.val_windows)],
     )
     with Autosave(run, fast, optimizer) as autosave:
         run.resume = {"optimizer": optimizer.state_dict()["state"]}
