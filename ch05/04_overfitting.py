@@ -18,6 +18,8 @@ from ch05.terminal import quoted
 from ch05.token_plots import plot_token_losses
 from ch05.tokenizer import decode
 
+RECITED = 22  # as many tokens as the chapter prints
+
 
 def longest_copy(sample: str, source: str) -> str:
     """The longest stretch of `sample` that appears word for word in `source`."""
@@ -57,19 +59,19 @@ def main(report: Report, run: Run, device: torch.device) -> None:
     # The prompt starts between two windows, so the model never saw this exact context.
     start = min(20_000, len(run.corpus.train) // 2)
     prompt, rest = run.corpus.ids[start : start + 32], run.corpus.ids[start + 32 :]
-    continuation = generate(final, prompt[None].to(device), 20)[0, len(prompt) :]
+    continuation = generate(final, prompt[None].to(device), RECITED)[0, len(prompt) :]
     report.heading("Can the final model recite its training text?")
     report.say(f"[prompt] {quoted(decode(prompt))}")
     report.text("memorisation", decode(continuation), inline=True)
-    report.say(f"[the text goes on] {quoted(decode(rest[:20]))}")
+    report.say(f"[the text goes on] {quoted(decode(rest[:RECITED]))}")
 
     sample = greedy_text(final, run.corpus.prompt, 60)
-    copied = longest_copy(sample, run.corpus.text)
+    copied = longest_copy(sample.removeprefix(run.corpus.prompt), run.corpus.text)
     length = report.number("copying", "Longest copied stretch", len(copied))
     report.heading("Does it copy?")
     report.say(f"[60 greedy tokens] {quoted(sample)}")
     report.say(f"Longest stretch that is in the text: {quoted(copied)}, characters: {length}")
-    report.aside("Rounding differs between machines, and one near-tie changes all that follows.")
+    report.aside("Rounding differs between machines, and one near-tie can change all that follows.")
 
     plot_token_losses(passages, run.folder / "token_losses.png")
     report.say(f"\nEach token shaded by its loss: {run.folder / 'token_losses.png'}")

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import cycle
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from ch05.corpus import unigram_entropy
 from ch05.gpt import GPTConfig
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 BLUE, ORANGE, GREY = "#0072B2", "#E69F00", "#666666"
 COLOURS = [BLUE, ORANGE, "#000000", "#009E73", "#CC79A7", "#56B4E9", "#D55E00"]
 MARKERS = "osD^vP"
-STYLE = {
+STYLE: dict[Any, bool] = {
     "text.parse_math": False,  # a "$" in a reader's book is a dollar sign
     "text.usetex": False,
     "axes.spines.top": False,
@@ -88,7 +88,11 @@ def plot_overlay(histories: dict[str, list[Evaluation]], path: Path) -> None:
             histories.items(), cycle(COLOURS), cycle(MARKERS)
         ):
             steps, _, train, val, _ = zip(*history, strict=True)
-            style = {"color": colour, "marker": marker, "markevery": max(1, len(steps) // 8)}
+            style: dict[str, Any] = {
+                "color": colour,
+                "marker": marker,
+                "markevery": max(1, len(steps) // 8),
+            }
             axes.plot(steps, train, "--", linewidth=0.8, fillstyle="none", **style)
             lines += axes.plot(steps, val, **style)
             best = best_of(history)

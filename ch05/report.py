@@ -1,6 +1,7 @@
 """Our results beside the book's, and the scorecard of how they compare."""
 
 import tomllib
+from collections import Counter
 from dataclasses import dataclass
 
 from ch05.corpus import Corpus
@@ -17,6 +18,7 @@ class Group:
     values: dict[str, str]
     tolerance: float = 0.0
     may_differ: int = 0
+    required: bool = True
 
 
 def load_printed() -> dict[str, Group]:
@@ -90,6 +92,7 @@ class Report(Terminal):
     def scorecard(self) -> bool:
         """Show how every printed value compared, and return whether the bar is met."""
         rows, misses, passed = [], [], True
+        matched, compared = Counter[str](), Counter[str]()
         for title, group in self.printed.items():
             marks = []
             for name, theirs in group.values.items():
@@ -99,14 +102,16 @@ class Report(Terminal):
                     both = "see above" if title == "text" else f"ours {ours}, the book's {theirs}"
                     misses.append(f"Differs: {title}, {name} ({both})")
             counts = [marks.count(mark) for mark in (SAME, CLOSE, DIFFERENT)]
+            kind = "texts" if title == "text" else "numbers"
+            compared[kind] += len(marks)
+            matched[kind] += len(marks) - marks.count(DIFFERENT)
             met = marks.count(DIFFERENT) <= group.may_differ
-            passed &= met
-            rows.append((title, group.tolerance or "", *counts, "met" if met else "MISSED"))
+            passed &= met or not group.required
+            bar = "none" if not group.required else "met" if met else "MISSED"
+            rows.append((title, group.tolerance or "", *counts, bar))
         self.table("Scorecard", ["", "Tolerance", "Same", "Within", "Different", "Bar"], rows)
-        for kind, is_text in (("numbers", False), ("texts", True)):
-            chosen = [row for row in rows if (row[0] == "text") == is_text]
-            same, close, different = (sum(row[column] for row in chosen) for column in (2, 3, 4))
-            self.say(f"{same + close} of {same + close + different} {kind} match.")
+        for kind in ("numbers", "texts"):
+            self.say(f"{matched[kind]} of {compared[kind]} {kind} match.")
         for miss in misses:
             self.say(miss)
         return passed

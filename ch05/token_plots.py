@@ -34,7 +34,7 @@ def plot_next_token(
                 keep = Decoding(temperature, *cut).probabilities(logits) > 0
                 places, kept, lost = range(len(names)), bars(probs * keep), bars(probs * ~keep)
                 axes.barh(places, kept, color=BLUE, label="kept")
-                axes.barh(places, lost, left=kept, fc="w", ec=ORANGE, hatch="////", label="cut")
+                axes.barh(places, lost, left=kept, fc=ORANGE, lw=0, hatch="///", label="cut")
                 summary = f"keeps {keep.sum():,} tokens, cuts {sum(lost):.0%}"
                 axes.set_title(f"T={temperature}, {name}\n{summary}", fontsize=10)
                 axes.set(yticks=places, yticklabels=names, ylim=(len(names), -1), xlim=(0, 1))

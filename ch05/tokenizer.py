@@ -14,9 +14,9 @@ from ch05.hub import SHA256, gpt2_file
 @cache
 def get_tokenizer() -> tiktoken.Encoding:
     """The same as `tiktoken.get_encoding("gpt2")`, whose own host many networks block."""
-    names = ("merges.txt", "vocab.json")
+    merges, vocab = str(gpt2_file("merges.txt")), str(gpt2_file("vocab.json"))
     ranks = data_gym_to_mergeable_bpe_ranks(
-        *(str(gpt2_file(name)) for name in names), *(SHA256[name] for name in names)
+        merges, vocab, SHA256["merges.txt"], SHA256["vocab.json"]
     )
     return tiktoken.Encoding(
         "gpt2", pat_str=r50k_pat_str, mergeable_ranks=ranks, special_tokens={ENDOFTEXT: len(ranks)}

@@ -154,7 +154,9 @@ def peak_gigabytes(run: Run, device: torch.device, ours: bool) -> float:
 
 def show_memory(report: Report, run: Run, device: torch.device) -> None:
     with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool:
-        slow, fast = (pool.submit(peak_gigabytes, run, device, ours).result() for ours in (0, 1))
+        slow, fast = (
+            pool.submit(peak_gigabytes, run, device, ours).result() for ours in (False, True)
+        )
     report.say(f"Peak memory on {device}: plain {slow:.2f} GB, ours {fast:.2f} GB")
 
 
