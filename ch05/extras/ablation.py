@@ -1,0 +1,40 @@
+"""What is each ingredient of the best recipe worth? Leave one out at a time.
+
+    python ch05/extras/ablation.py
+
+It measures on the last tenth of the training text, and never sees the validation text.
+"""
+
+from dataclasses import replace
+
+from ch05.cli import script
+from ch05.corpus import split
+from ch05.extras.experiment import Experiment, experiment_flags, summary
+from ch05.extras.recipe import BEST
+from ch05.loader import make_windows
+from ch05.schedule import spread
+
+VARIANTS = {
+    "Nothing": BEST,
+    "The column hint": BEST.but(hints=replace(BEST.hints, column=False)),
+    "The spelling hint": BEST.but(hints=replace(BEST.hints, spelling=False)),
+    "ALiBi": BEST.but(hints=replace(BEST.hints, alibi=False)),
+    "Tied embeddings": BEST.but(tie_weights=False),
+    "Shifted windows": BEST.but(shift_windows=False),
+    "Weight averaging": BEST.but(average=False),
+}
+
+
+def main(experiment: Experiment) -> None:
+    rest, held_out = split(experiment.corpus.train)
+    windows = spread(make_windows(held_out, BEST.settings.context_length))
+    rows = []
+    for name, recipe in VARIANTS.items():
+        curves = experiment.curves(rest, recipe, windows)
+        rows.append((name, summary([curve[-1][0] for curve in curves])))
+    experiment.report.table("One network", ["Left out", "Loss on the held-out slice"], rows)
+
+
+if __name__ == "__main__":
+    with script() as report:
+        main(Experiment.from_flags(report, experiment_flags(__doc__, seeds=3).parse_args()))

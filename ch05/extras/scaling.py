@@ -1,0 +1,101 @@
+"""What does more text buy? The published scaling laws, then one that we measure ourselves.
+
+python ch05/extras/scaling.py
+python ch05/extras/scaling.py --laws-only --budget 1e21
+"""
+
+import math
+from pathlib import Path
+from statistics import linear_regression, mean
+
+import torch
+from torch import Tensor
+
+from ch05.cli import script
+from ch05.corpus import load_corpus
+from ch05.errors import require
+from ch05.evaluation import mean_loss
+from ch05.extras.experiment import Experiment, experiment_flags, summary
+from ch05.extras.laws import compute_optimal, entry_loss, hoffmann_loss, training_flops
+from ch05.extras.pretrained import load_gpt2
+from ch05.extras.recipe import BEST
+from ch05.plots import BLUE, GREY, draw_level, figure
+from ch05.report import Report
+
+ENTRY_GPT3_FLOPS = 3.14e23
+# Parameters, and tokens seen. GPT-2's is a guess: one pass over 40 GB, at 4 bytes a token.
+MODELS = {
+    "The chapter's run": (28_923_904, 1_167_360),
+    "GPT-2 small": (124_439_808, 10e9),
+    "GPT-3": (174.6e9, 300e9),
+}
+
+
+def show_laws(report: Report, budget: float) -> None:
+    laws = (training_flops, entry_loss, hoffmann_loss)
+    rows = [
+        [name, *(f"{value:.3g}" for value in (n, d, *(law(n, d) for law in laws)))]
+        for name, (n, d) in MODELS.items()
+    ]
+    columns = ["Model", "N", "D", "6 N D", "Entry's loss", "Hoffmann's loss"]
+    report.table("Compute in FLOPs, and predicted loss", columns, rows)
+    report.say(f"The entry gives {ENTRY_GPT3_FLOPS:.3g} FLOPs for GPT-3.")
+    report.say("GPT-2's D assumes one pass over its 40 GB of text.")
+    report.say("The entry's formula joins parts of two fits. Neither formula holds for one novel.")
+    n, d = compute_optimal(budget)
+    report.heading(f"The best use of {budget:.3g} FLOPs, by Hoffmann's fit")
+    report.say(f"{n:.3g} parameters and {d:.3g} tokens, for a loss of {hoffmann_loss(n, d):.2f}")
+
+
+def fit_power_law(losses: dict[int, float]) -> tuple[float, float]:
+    """Loss = scale * tokens^exponent is a straight line between the logarithms."""
+    line = linear_regression(list(map(math.log, losses)), list(map(math.log, losses.values())))
+    return math.exp(line.intercept), line.slope
+
+
+def plot(losses: dict[int, float], gpt2_loss: float, path: Path) -> None:
+    scale, exponent = fit_power_law(losses)
+    with figure(path) as canvas:
+        axes = canvas.subplots()
+        sizes, fit = list(losses), f"fit: {scale:.1f} D^{exponent:.3f}"
+        axes.plot(sizes, [scale * size**exponent for size in sizes], "--", color=GREY, label=fit)
+        axes.plot(sizes, list(losses.values()), "o", color=BLUE, label="measured")
+        draw_level(axes, gpt2_loss, "GPT-2")
+        axes.set(xscale="log", xlabel="training tokens, D", ylabel="validation loss")
+        axes.set_xticks(sizes, [f"{size:,}" for size in sizes])
+        axes.minorticks_off()
+        axes.legend()
+
+
+def measure(experiment: Experiment, more_text: Tensor) -> None:
+    report, novel, validation = experiment.report, experiment.corpus.train, experiment.validation
+    gpt2_loss = experiment.kept("GPT-2", lambda: mean_loss(load_gpt2(), *validation))
+    everything = torch.cat([novel, more_text])  # the novel first, then the other books
+    sizes = {int(len(novel) * 2.0**power) for power in range(-3, 3)} | {len(everything)}
+    one_batch = BEST.settings.batch_size * BEST.settings.context_length
+
+    rows, losses = [], {}
+    for size in sorted(size for size in sizes if one_batch < size <= len(everything)):
+        report.say(f"Training on {size:,} tokens")
+        recipe = BEST.scaled((size / len(novel)) ** 0.6)  # more text, more steps, fewer epochs
+        best = [min(curve)[0] for curve in experiment.curves(everything[:size], recipe, validation)]
+        losses[size] = mean(best)
+        rows.append((f"{size:,}", summary(best)))
+    report.table("Our own measurement", ["Training tokens", "Validation loss"], rows)
+    require(len(losses) > 1, "a power law needs more text than this")
+    scale, exponent = fit_power_law(losses)
+    report.say(f"Fit: loss = {scale:.2f} D^{exponent:.3f}. GPT-2 scores {gpt2_loss:.3f}.")
+    plot(losses, gpt2_loss, experiment.folder / "scaling.png")
+    report.say(f"Saved {experiment.folder / 'scaling.png'}")
+
+
+if __name__ == "__main__":
+    with script() as report:
+        flags = experiment_flags(__doc__, more_text=True, seeds=1)
+        flags.add_argument("--budget", type=float, default=ENTRY_GPT3_FLOPS, help="in FLOPs")
+        flags.add_argument("--laws-only", action="store_true", help="train nothing")
+        args = flags.parse_args()
+        require(1 <= args.budget < math.inf, "--budget must be a number of FLOPs, at least 1")
+        show_laws(report, args.budget)
+        if not args.laws_only:
+            measure(Experiment.from_flags(report, args), load_corpus(args.more_text).ids)
