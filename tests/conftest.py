@@ -1,0 +1,76 @@
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+from helpers import TINY, run_script
+
+from ch05 import gutenberg
+from ch05.corpus import load_corpus
+from ch05.paths import data_folder
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_HEAD(self):
+        self.server.requests.append(self.path)
+        body, headers = self.server.pages.get(self.path, (b"", None))
+        self.send_response(404 if headers is None else 200)
+        for name, value in ({"Content-Length": len(body)} | (headers or {})).items():
+            self.send_header(name, str(value))
+        self.end_headers()
+        return body
+
+    def do_GET(self):
+        self.wfile.write(self.do_HEAD())
+
+    def log_message(self, *arguments):
+        pass
+
+
+@pytest.fixture(scope="session")
+def loopback():
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.address = f"http://127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+@pytest.fixture(autouse=True)
+def server(loopback, monkeypatch, tmp_path):
+    """No test reaches Gutenberg, or writes among the reader's runs."""
+    loopback.pages, loopback.requests = {}, []
+    monkeypatch.setattr(gutenberg, "ADDRESS", loopback.address + "/pg{number}.txt")
+    monkeypatch.setattr(gutenberg, "PINNED_COPY", loopback.address + "/pinned.txt")
+    monkeypatch.setenv("CH05_RUNS", str(tmp_path / "runs"))
+    monkeypatch.setenv("COLUMNS", "120")
+    return loopback
+
+
+@pytest.fixture
+def empty_data(monkeypatch, tmp_path):
+    monkeypatch.setenv("CH05_DATA", str(tmp_path / "data"))
+    return tmp_path / "data"
+
+
+@pytest.fixture(scope="session")
+def novel():
+    path = data_folder() / "pg35.txt"
+    if not path.exists():
+        pytest.skip("needs the novel: run ch05/02_load_data.py once")
+    corpus = load_corpus([str(path)])
+    if not corpus.is_book:
+        pytest.skip("needs the book's edition of the novel")
+    return corpus
+
+
+@pytest.fixture(scope="session")
+def sample():
+    return load_corpus(["sample"])
+
+
+@pytest.fixture(scope="session")
+def trained(tmp_path_factory):
+    """The folder of a finished tiny run."""
+    folder = tmp_path_factory.mktemp("trained")
+    assert run_script("ch05/03_train.py", *TINY, "--run", folder).code == 0
+    return folder
