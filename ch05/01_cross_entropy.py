@@ -18,20 +18,18 @@ LOGITS = [[0.5, 2.0, 0.1, -1.0], [0.2, -0.5, 1.5, 0.3], [1.0, 0.0, 0.3, 0.8]]
 TARGETS = [1, 2, 3]  # cat, sat, down
 
 
-def main(report: Report) -> None:
-    report.begin("1. How wrong is a prediction?", compare=True)
+def main(report: Report, compare: bool = True) -> None:
+    report.begin("1. How wrong is a prediction?", compare)
     logits, targets = torch.tensor(LOGITS), torch.tensor(TARGETS)
     rows = [[context, *scores] for context, scores in zip(CONTEXTS, LOGITS, strict=True)]
     report.table("Logits", ["After", *WORDS], rows)
 
     # Softmax: exponentiate every score and divide by the row's total.
     probs = logits.exp() / logits.exp().sum(dim=1, keepdim=True)
-    rows = []
-    for context, row in zip(CONTEXTS, probs.tolist(), strict=True):
-        cells = zip(WORDS, row, strict=True)
-        rows.append(
-            [context, *(report.number("softmax", f"{context}: {w}", p, 4) for w, p in cells)]
-        )
+    rows = [
+        [context, *report.numbers("softmax", f"{context}: ", WORDS, row, 4)]
+        for context, row in zip(CONTEXTS, probs, strict=True)
+    ]
     report.table("Probabilities", ["After", *WORDS], rows)
 
     # The loss: the negative log probability of the correct word, averaged over the positions.

@@ -20,7 +20,9 @@ def main(report: Report, corpus: Corpus, settings: Settings) -> None:
 
     # The first 90% of the tokens are for training. The model never trains on the rest.
     length = settings.context_length
-    train_loader = make_loader(corpus.train, length, settings.batch_size, True, settings.seed)
+    train_loader = make_loader(
+        corpus.train, length, settings.batch_size, shuffle=True, seed=settings.seed
+    )
     counts = {
         "Characters": len(corpus.text),
         "Words": len(corpus.text.split()),

@@ -33,7 +33,7 @@ def main(report: Report, run: Run) -> None:
 
     probs, top = logits.softmax(dim=-1).topk(8)
     names = [quoted(decode(token)) for token in top]
-    cells = [report.number("top-8", *pair, 4) for pair in zip(names, probs.tolist(), strict=True)]
+    cells = report.numbers("top-8", "", names, probs, 4)
     title = f"The likeliest tokens after {quoted(prompt)}"
     report.table(title, ["Token", "Probability"], zip(names, cells, strict=True))
 
@@ -43,17 +43,14 @@ def main(report: Report, run: Run) -> None:
     three, rows = [2.0, 1.0, 0.1], []
     for temperature in (0.5, 1.0, 2.0):
         probs = torch.softmax(torch.tensor(three) / temperature, dim=-1)
-        keys = [f"T={temperature}, {logit}" for logit in three]
-        pairs = zip(keys, probs.tolist(), strict=True)
-        rows.append([temperature, *(report.number("three-logits", *pair, 4) for pair in pairs)])
+        cells = report.numbers("three-logits", f"T={temperature}, ", three, probs, 4)
+        rows.append([temperature, *cells])
     report.table("Temperature, on three logits", ["T", *map(str, three)], rows)
 
     rows = []
     for temperature in TEMPERATURES:
         probs = torch.softmax(logits / temperature, dim=-1)
-        keys = [f"T={temperature}, {name}" for name in names[:3]]
-        pairs = zip(keys, probs[top[:3]].tolist(), strict=True)
-        cells = [report.number("temperature", *pair, 3) for pair in pairs]
+        cells = report.numbers("temperature", f"T={temperature}, ", names[:3], probs[top[:3]], 3)
         flatness = report.number("entropy", f"T={temperature}", entropy(probs), 2)
         rows.append([temperature, *cells, flatness])
     report.table("Temperature, on the model", ["T", *names[:3], "Entropy (nats)"], rows)

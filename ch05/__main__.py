@@ -37,7 +37,7 @@ def command() -> None:
 
         with open_run(corpus, settings, args.run, args.restart) as run:
             # An import statement cannot name a module that starts with a digit.
-            import_module("ch05.01_cross_entropy").main(report)
+            import_module("ch05.01_cross_entropy").main(report, compare=run.is_book)
             import_module("ch05.02_load_data").main(report, corpus, settings)
             import_module("ch05.03_train").main(report, run, device)
             import_module("ch05.04_overfitting").main(report, run, device)

@@ -8,7 +8,7 @@ import torch
 from ch05.gpt import GPT
 from ch05.run import DIVERGED, Run
 
-SAVE_EVERY_SECONDS = 45  # with an evaluation on top, still under a minute
+SAVE_EVERY_SECONDS = 40  # with an evaluation on top, still under a minute
 
 
 class Autosave:

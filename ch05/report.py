@@ -2,7 +2,10 @@
 
 import tomllib
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
+
+from torch import Tensor
 
 from ch05.corpus import Corpus
 from ch05.paths import PACKAGE
@@ -76,6 +79,12 @@ class Report(Terminal):
         mark = SAME if ours == theirs else CLOSE if close else DIFFERENT
         self.marks[group, name] = mark, ours
         return f"{ours} {mark} {theirs}"
+
+    def numbers(
+        self, group: str, prefix: str, names: Sequence[object], values: Tensor, digits: int
+    ) -> list[str]:
+        pairs = zip(names, values.tolist(), strict=True)
+        return [self.number(group, f"{prefix}{name}", value, digits) for name, value in pairs]
 
     def text(self, name: str, ours: str, inline: bool = False) -> None:
         theirs = self.book_value("text", name)

@@ -15,7 +15,9 @@ from ch05.settings import Settings
 Windows = tuple[Tensor, Tensor]
 
 BOOK_STEPS = 570
-MEASURED_TOKENS = 40_960  # all of the novel's training text, and a sample of a longer one
+# Limits that keep an evaluation short, and its share of a run small, however long the text.
+MEASURED_TOKENS = 46_080  # the novel's training text, or the validation text of ten such novels
+VALIDATED_PER_TEN_STEPS = 4_608  # tokens: the novel's validation text
 
 
 def spread(windows: Windows) -> Windows:
@@ -37,12 +39,11 @@ class Schedule:
     def __init__(self, corpus: Corpus, settings: Settings) -> None:
         self.corpus, self.settings = corpus, settings
         self.train_windows = make_windows(corpus.train, settings.context_length)
-        self.val_windows = make_windows(corpus.val, settings.context_length)
+        self.val_windows = spread(make_windows(corpus.val, settings.context_length))
         self.steps_per_epoch = len(self.train_windows[0]) // settings.batch_size
         all_epochs = self.steps_per_epoch * settings.epochs
         self.total = min(all_epochs, settings.max_steps or all_epochs)
-        # A longer text has more to validate on, so it is measured less often.
-        self.interval = 10 * math.ceil(len(corpus.ids) / 50_000)
+        self.interval = 10 * math.ceil(self.val_windows[0].numel() / VALIDATED_PER_TEN_STEPS)
 
     def like_the_books(self, *book_steps: int) -> set[int]:
         """The measured steps that lie as far into this run as these do into the book's."""

@@ -39,7 +39,7 @@ def test_a_longer_text_is_not_measured_more_for_each_step():
         measured = next(step.measure_on for step in schedule.steps(after=0) if step.measure_on)
         return (len(measured[0]) + len(schedule.val_windows[0])) / schedule.interval
 
-    assert windows_per_step(452_590) <= windows_per_step(45_259)
+    assert max(map(windows_per_step, (90_000, 452_590, 9_000_000))) <= windows_per_step(45_259)
 
 
 @pytest.mark.parametrize("device", DEVICES)

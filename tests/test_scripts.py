@@ -38,7 +38,7 @@ def test_the_novel_matches_every_printed_digit(novel):
 def test_without_the_novel_everything_runs_on_the_sample(empty_data, tmp_path):
     code, out = run_script("ch05/__main__.py", *TINY[2:], "--max-steps", 3)
     assert code == 0 and str(empty_data / "pg35.txt") in out
-    assert "the book's on the right" not in out.partition("== 2.")[2] and "Scorecard" not in out
+    assert "the book's on the right" not in out and "Scorecard" not in out
     (folder,) = (tmp_path / "runs").iterdir()
     assert folder.name.startswith("sample-")
     pictures = {path.name for path in folder.glob("*.png")}

@@ -21,6 +21,8 @@ from ch05.extras.experiment import Experiment, experiment_flags, summary
 from ch05.extras.mixing import loss_of
 from ch05.extras.recipe import Recipe
 from ch05.plots import BLUE, figure
+from ch05.run import FINISHED
+from ch05.run_folders import default_folder, find_run
 
 # Each gets about as many steps as it needs to reach its best.
 CHAPTER = Recipe()
@@ -57,8 +59,12 @@ def main(experiment: Experiment, more_text: Tensor) -> None:
         table.append((name, step, summary(losses), f"{perplexity(mean(losses)):.0f}"))
         report.say(f"{name}: {summary(losses)}")
 
+    chapters_run = default_folder(experiment.corpus, CHAPTER.settings)
+    if (chapters_run / FINISHED).exists():
+        best = find_run(chapters_run).best
+        add("03_train.py's best, for reference", [(best.val_loss, best.step)])
     curves = experiment.curves(train, CHAPTER, validation)
-    add("The chapter's shape, last step", [curve[-1] for curve in curves])
+    add("Seen tokens only, last step", [curve[-1] for curve in curves])
     add("+ early stopping", [min(curve) for curve in curves])
     for name, ids, recipe in [
         ("+ a smaller model", train, SMALLER),
