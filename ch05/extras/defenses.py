@@ -24,13 +24,12 @@ from ch05.plots import BLUE, figure
 from ch05.run import FINISHED
 from ch05.run_folders import default_folder, find_run
 
-# Each gets about as many steps as it needs to reach its best.
+# The better defended a model, the longer it improves. The steps add up to 20 minutes at most.
 CHAPTER = Recipe()
-SMALLER = CHAPTER.but(emb_dim=128, n_layers=2, steps=700)
-FASTER = SMALLER.but(lr=3e-3, steps=200)  # no defense, but the rows below then fit in minutes
-TIED = FASTER.but(tie_weights=True, steps=260)
-REGULARIZED = TIED.but(dropout=0.2, weight_decay=2.0, steps=500)
-MORE_DATA = REGULARIZED.but(steps=1000)
+SMALLER = CHAPTER.but(emb_dim=128, n_layers=2, steps=450)
+TIED = SMALLER.but(tie_weights=True, steps=650)
+REGULARIZED = TIED.but(dropout=0.2, weight_decay=2.0, steps=1000)
+MORE_DATA = REGULARIZED.but(steps=1400)
 
 
 def plot(rows: dict[str, list[float]], path: Path) -> None:
@@ -68,7 +67,6 @@ def main(experiment: Experiment, more_text: Tensor) -> None:
     add("+ early stopping", [min(curve) for curve in curves])
     for name, ids, recipe in [
         ("+ a smaller model", train, SMALLER),
-        ("+ a higher learning rate", train, FASTER),
         ("+ tied embeddings", train, TIED),
         ("+ stronger regularization", train, REGULARIZED),
         ("+ more data", torch.cat([train, more_text]), MORE_DATA),
