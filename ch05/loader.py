@@ -23,7 +23,10 @@ def load_book(path: str | Path) -> str:
     number = re.fullmatch(r"data/pg([0-9]+)\.txt", path.as_posix())
     if number and not path.exists():
         path = book_path(int(number[1]))
-    return strip_gutenberg(read_text(path))
+    text = strip_gutenberg(read_text(path))
+    # tiktoken overflows its stack on a long enough stretch of white space.
+    require(not re.search(r"\S\s{100000}", text), f"{path} has 100,000 blank characters in a row")
+    return text
 
 
 def make_windows(ids: Sequence[int] | Tensor, context_length: int) -> tuple[Tensor, Tensor]:

@@ -74,11 +74,12 @@ def test_several_files_and_a_special_token(tmp_path):
         (b"%PDF-1.4\nplain letters", "PDF"),
         (b"PK\x03\x04mimetype", "EPUB"),
         (b"\x89PNG\r\n\x1a\n" + bytes(range(256)) * 20, "not plain text"),
+        (b"a" + b" " * 2_000_000 + b"b", "blank characters"),
         (b"", "0 tokens"),
         (b"a" + b" a" * 1279, "1,280 tokens, too few for one validation window"),
         (b"a" + b" a" * 2275, "2,276 tokens, too few for one training batch"),
     ],
-    ids=["pdf", "epub", "png", "empty", "no validation", "no batch"],
+    ids=["pdf", "epub", "png", "blank", "empty", "no validation", "no batch"],
 )
 def test_unusable_files_are_refused_by_name(tmp_path, data, cause):
     (tmp_path / "mine.txt").write_bytes(data)
