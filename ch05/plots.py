@@ -44,7 +44,7 @@ def figure(path: Path, width: float = 8, height: float = 4.5) -> Iterator["Figur
         canvas = Figure(figsize=(width, height), dpi=120, layout="constrained")
         yield canvas
         with replacing(path) as file:
-            canvas.savefig(file, format=path.suffix[1:])
+            canvas.savefig(file, format=path.suffix[1:], bbox_inches="tight")
 
 
 def draw_level(axes: "Axes", loss: float, label: str) -> None:
@@ -98,4 +98,4 @@ def plot_overlay(histories: dict[str, list[Evaluation]], path: Path) -> None:
             best = best_of(history)
             labels.append(f"{one_line(name)}: best {best.val_loss:.3f} at step {best.step}")
         axes.set(xlabel="step", ylabel="loss", title="Validation (solid) and training (dashed)")
-        canvas.legend(lines, labels, loc="outside lower center")
+        canvas.legend(lines, labels, loc="outside lower center", fontsize="small")
