@@ -1,4 +1,4 @@
-"""What the extras that train have in common: flags, early stopping and kept results."""
+"""What the extras that train have in common: flags, loss curves and kept results."""
 
 import json
 from argparse import Namespace
@@ -18,11 +18,10 @@ from ch05.devices import pick_device
 from ch05.errors import require
 from ch05.extras.recipe import Recipe, train
 from ch05.gutenberg import fingerprint
-from ch05.loader import make_windows
 from ch05.paths import replacing, runs_folder
 from ch05.report import Report
 from ch05.run_folders import text_label
-from ch05.schedule import Windows, spread
+from ch05.schedule import Schedule, Windows
 from ch05.settings import Settings
 
 OTHER_NOVELS = ["36", "159", "5230"]
@@ -64,7 +63,7 @@ class Experiment:
 
     @cached_property
     def validation(self) -> Windows:
-        return spread(make_windows(self.corpus.val, Settings.context_length))
+        return Schedule(self.corpus, Settings()).val_windows
 
     @property
     def folder(self) -> Path:

@@ -10,13 +10,12 @@ from ch05.errors import require
 from ch05.evaluation import mean_loss, perplexity
 from ch05.extras.pretrained import load_gpt2
 from ch05.gpt import GPT, count_parameters
-from ch05.loader import make_windows
 from ch05.report import Report
 from ch05.run import Run
 from ch05.run_folders import find_run
 from ch05.samples import Draw, sample_texts
 from ch05.sampling import Decoding
-from ch05.schedule import spread
+from ch05.schedule import Schedule
 
 DRAWS = [
     Draw(Decoding()),
@@ -34,7 +33,7 @@ def main(report: Report, run: Run, gpt2: GPT) -> None:
     length = run.settings.context_length
     require(length <= gpt2.cfg.context_length, "this run's windows are too long for GPT-2")
     models = {"The chapter's model": run.model(run.best_weights), "GPT-2": gpt2}
-    validation = spread(make_windows(run.corpus.val, length))
+    validation = Schedule(run.corpus, run.settings).val_windows
 
     rows = []
     for name, model in models.items():
