@@ -5,12 +5,13 @@ python ch05/01_cross_entropy.py
 
 import math
 
+from ch05.gpt import GPTConfig
+from ch05.show.cli import script
+from ch05.show.flags import Flags
+from ch05.show.report import Report
+
 import torch
 import torch.nn.functional as F
-
-from ch05.cli import Flags, script
-from ch05.gpt import GPTConfig
-from ch05.report import Report
 
 WORDS = ["the", "cat", "sat", "down"]
 CONTEXTS = ["the", "the cat", "the cat sat"]

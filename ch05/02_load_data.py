@@ -4,13 +4,14 @@ python ch05/02_load_data.py
 python ch05/02_load_data.py --text my_book.txt
 """
 
-from ch05.cli import Flags, script, settings_from
-from ch05.corpus import Corpus, load_corpus, unigram_entropy
+from ch05.files.tokenizer import spell
 from ch05.loader import make_loader, make_windows
-from ch05.report import Report
 from ch05.settings import Settings
-from ch05.terminal import quoted
-from ch05.tokenizer import decode
+from ch05.show.cli import script
+from ch05.show.flags import Flags, settings_from
+from ch05.show.report import Report
+from ch05.show.terminal import quoted
+from ch05.training.corpus import Corpus, load_corpus, unigram_entropy
 
 
 def main(report: Report, corpus: Corpus, settings: Settings) -> None:
@@ -43,14 +44,14 @@ def main(report: Report, corpus: Corpus, settings: Settings) -> None:
     # A window's target is the same text, shifted by one token.
     x, y = next(iter(train_loader))  # each (B, T)
     report.heading(f"The first batch holds {len(x)} windows of {length} tokens. Its first window:")
-    report.say(f"input:  {quoted(decode(x[0]))}\n")
-    report.say(f"target: {quoted(decode(y[0]))}")
-    rows = [(quoted(decode(x[0, : t + 1])), quoted(decode(y[0, t]))) for t in range(min(6, length))]
+    report.say(f"input:  {quoted(spell(x[0]))}\n")
+    report.say(f"target: {quoted(spell(y[0]))}")
+    rows = [(quoted(spell(x[0, : t + 1])), quoted(spell(y[0, t]))) for t in range(min(6, length))]
     report.table("Every position is a prediction", ["After", "Predict"], rows)
 
 
 if __name__ == "__main__":
     with script() as report:
-        args = Flags(__doc__).text().settings("context_length", "batch_size").parse_args()
+        args = Flags(__doc__).text().quick().settings("context_length", "batch_size").parse_args()
         settings = settings_from(args)
-        main(report, load_corpus(args.text), settings)
+        main(report, load_corpus(args.text, args.encoding), settings)

@@ -1,23 +1,26 @@
 """What did the model learn after step 250? Its training windows, and little else.
 
 python ch05/04_overfitting.py
+python ch05/04_overfitting.py --quick
 """
 
-import torch
-
-from ch05.cli import Flags, script
-from ch05.corpus import Corpus
-from ch05.devices import pick_device
-from ch05.evaluation import accuracy, mean_loss, perplexity, token_losses
+from ch05.evaluation import accuracy, perplexity, token_losses
+from ch05.files.tokenizer import spell
 from ch05.gpt import GPT, generate
-from ch05.report import Report
-from ch05.run import Run
-from ch05.run_folders import find_run
-from ch05.samples import greedy_text
-from ch05.schedule import Schedule, spread
-from ch05.terminal import quoted
-from ch05.token_plots import plot_token_losses
-from ch05.tokenizer import decode
+from ch05.loader import make_windows
+from ch05.show.cli import pick_device, script
+from ch05.show.flags import Flags
+from ch05.show.plots import save
+from ch05.show.report import Report
+from ch05.show.terminal import quoted
+from ch05.show.token_plots import plot_token_losses
+from ch05.training.corpus import Corpus
+from ch05.training.folders import find_run
+from ch05.training.run import Run
+from ch05.training.samples import greedy_text
+from ch05.training.schedule import spread, validation_windows
+
+import torch
 
 PASSAGE = 128  # tokens in the picture
 RECITED = 22  # as many tokens as the chapter prints
@@ -36,27 +39,28 @@ def longest_copy(sample: str, source: str) -> str:
 
 def show_the_gap(report: Report, run: Run, best: GPT, final: GPT) -> None:
     """The same measures on text that the model trained on, and on text that it did not."""
-    schedule = Schedule(run.corpus, run.settings)
-    texts = {"training": spread(schedule.train_windows), "validation": schedule.val_windows}
-    measured = {row.step: (row.train_loss, row.val_loss) for row in run.history}
+    texts = {
+        "training": spread(make_windows(run.corpus.train, run.settings.context_length)),
+        "validation": validation_windows(run.corpus, run.settings),
+    }
     accuracies, perplexities, passages = [], [], {}
     for name, model, step in (("best", best, run.best.step), ("final", final, run.final_step)):
         label = f"Step {step} ({name})"
         accuracies.append([label])
         perplexities.append([label])
-        losses = measured.get(step) or [mean_loss(model, *windows) for windows in texts.values()]
-        for (text, (x, y)), loss in zip(texts.items(), losses, strict=True):
-            key, digits = f"{name}, {text}", 1 if perplexity(loss) < 100 else 0
+        for text, (x, y) in texts.items():
+            key, losses = f"{name}, {text}", token_losses(model, x, y)
+            unsure = perplexity(losses.mean().item())
             accuracies[-1].append(report.number("accuracy", key, 100 * accuracy(model, x, y), 1))
-            perplexities[-1].append(report.number("perplexity", key, perplexity(loss), digits))
-            inputs, targets = x[len(x) // 2][None, :PASSAGE], y[len(y) // 2][None, :PASSAGE]
-            passages[f"{label}, {text} text"] = targets[0], token_losses(model, inputs, targets)[0]
+            perplexities[-1].append(report.number("perplexity", key, unsure, int(unsure < 100)))
+            middle = len(y) // 2
+            passages[f"{label}, {text} text"] = y[middle, :PASSAGE], losses[middle, :PASSAGE]
 
     columns = ["Weights", "Training text", "Validation text"]
     report.table("How often the top prediction is the next token (%)", columns, accuracies)
     report.table("Perplexity", columns, perplexities)
-    plot_token_losses(passages, run.folder / "token_losses.png")
-    report.say(f"Each token shaded by its loss: {run.folder / 'token_losses.png'}")
+    picture = save(plot_token_losses(passages), run.folder / "token_losses.png")
+    report.picture("Each token shaded by its loss", picture)
 
 
 def show_recital(report: Report, corpus: Corpus, model: GPT) -> None:
@@ -65,9 +69,9 @@ def show_recital(report: Report, corpus: Corpus, model: GPT) -> None:
     prompt, rest = corpus.ids[start : start + 32], corpus.ids[start + 32 :]
     continuation = generate(model, prompt[None].to(model.device), RECITED)[0, len(prompt) :]
     report.heading("Can the final model recite its training text?")
-    report.say(f"[prompt] {quoted(decode(prompt))}")
-    report.text("memorisation", decode(continuation), inline=True)
-    report.say(f"[the text goes on] {quoted(decode(rest[:RECITED]))}")
+    report.say(f"[prompt] {quoted(spell(prompt))}")
+    report.text("memorisation", spell(continuation), inline=True)
+    report.say(f"[the text goes on] {quoted(spell(rest[:RECITED]))}")
 
 
 def show_copying(report: Report, corpus: Corpus, model: GPT) -> None:
@@ -83,7 +87,7 @@ def show_copying(report: Report, corpus: Corpus, model: GPT) -> None:
 def main(report: Report, run: Run, device: torch.device) -> None:
     report.begin("4. Overfitting", compare=run.is_book and bool(run.outcome))
     report.reading(run)
-    best, final = run.model(run.best_weights).to(device), run.model(run.final_weights).to(device)
+    best, final = run.model_with("best").to(device), run.model_with("final").to(device)
     show_the_gap(report, run, best, final)
     show_recital(report, run.corpus, final)
     show_copying(report, run.corpus, final)
@@ -91,6 +95,6 @@ def main(report: Report, run: Run, device: torch.device) -> None:
 
 if __name__ == "__main__":
     with script() as report:
-        args = Flags(__doc__).run().device().parse_args()
+        args = Flags(__doc__).reading().device().parse_args()
         device = pick_device(args.device)
-        main(report, find_run(args.run), device)
+        main(report, find_run(args.run, args.preset), device)

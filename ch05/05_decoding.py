@@ -6,54 +6,61 @@
 The filters themselves are in sampling.py, and the loop is `generate` in gpt.py.
 """
 
-import torch
-
-from ch05.cli import Flags, script
 from ch05.errors import require
-from ch05.gpt import evaluating
-from ch05.report import Report
-from ch05.run import Run
-from ch05.run_folders import find_run
-from ch05.samples import BOOK_DRAWS, NEW_TOKENS, Draw, greedy_text, sample_texts
+from ch05.evaluation import next_logits
+from ch05.files.tokenizer import encode, spell, speller
 from ch05.sampling import Decoding, entropy
-from ch05.terminal import quoted
-from ch05.token_plots import plot_next_token
-from ch05.tokenizer import decode, encode
+from ch05.show.cli import script
+from ch05.show.flags import Flags
+from ch05.show.plots import save
+from ch05.show.report import Report
+from ch05.show.terminal import quoted
+from ch05.show.token_plots import plot_next_token
+from ch05.training.folders import find_run
+from ch05.training.run import Run
+from ch05.training.samples import BOOK_DRAWS, NEW_TOKENS, Draw, greedy_text, sample_texts, stream
+
+import torch
+from torch import Tensor
 
 TEMPERATURES = (0.5, 1.0, 1.5)
 TOP_K, TOP_P = 10, 0.9
 
 
-def main(report: Report, run: Run) -> None:
-    report.begin("5. From probabilities to text", compare=run.is_book and bool(run.outcome))
-    report.reading(run)
-    model, prompt = run.model(run.best_weights), run.corpus.prompt
-    with evaluating(model):
-        logits = model(encode(prompt)[None, -model.cfg.context_length :])[0, -1]  # (V)
-
+def show_top_8(report: Report, logits: Tensor, prompt: str) -> list[str]:
     probs, top = logits.softmax(dim=-1).topk(8)
-    names = [quoted(decode(token)) for token in top]
+    names = [quoted(report.as_printed(spell(token))) for token in top]
     cells = report.numbers("top-8", "", names, probs, 4)
-    title = f"The likeliest tokens after {quoted(prompt)}"
+    title = f"The likeliest tokens after {quoted(prompt[-60:])}"
     report.table(title, ["Token", "Probability"], zip(names, cells, strict=True))
+    return names
+
+
+def main(report: Report, run: Run, weights: str = "best") -> None:
+    is_the_books = run.is_book and bool(run.outcome) and weights == "best"
+    report.begin(f"5. From probabilities to text, on the {weights} weights", is_the_books)
+    report.reading(run)
+    model, prompt = run.model_with(weights), run.corpus.prompt
+    logits = next_logits(model, encode(prompt))  # (V)
+    names = show_top_8(report, logits, prompt)[:3]
 
     report.heading("Greedy: always the top token")
     report.text("greedy", greedy_text(model, prompt))
 
     three, rows = [2.0, 1.0, 0.1], []
     for temperature in (0.5, 1.0, 2.0):
-        probs = torch.softmax(torch.tensor(three) / temperature, dim=-1)
+        probs = Decoding(temperature).probabilities(torch.tensor(three))
         cells = report.numbers("three-logits", f"T={temperature}, ", three, probs, 4)
         rows.append([temperature, *cells])
     report.table("Temperature, on three logits", ["T", *map(str, three)], rows)
 
-    rows = []
+    rows, top = [], logits.topk(3).indices
     for temperature in TEMPERATURES:
-        probs = torch.softmax(logits / temperature, dim=-1)
-        cells = report.numbers("temperature", f"T={temperature}, ", names[:3], probs[top[:3]], 3)
+        probs = Decoding(temperature).probabilities(logits)
+        cells = report.numbers("temperature", f"T={temperature}, ", names, probs[top], 3)
         flatness = report.number("entropy", f"T={temperature}", entropy(probs), 2)
         rows.append([temperature, *cells, flatness])
-    report.table("Temperature, on the model", ["T", *names[:3], "Entropy (nats)"], rows)
+    report.table("Temperature, on the model", ["T", *names, "Entropy (nats)"], rows)
 
     report.heading("Samples: temperature alone, then with top-k, then with top-p")
     top_p = [Draw(Decoding(heat, top_p=TOP_P), seed) for heat in (0.5, 1.0) for seed in (1, 2)]
@@ -61,13 +68,15 @@ def main(report: Report, run: Run) -> None:
         report.text(name, text)
         report.say()
 
-    plot_next_token(logits, prompt, TEMPERATURES, TOP_K, TOP_P, run.folder / "next_token.png")
-    report.say(f"What each filter cuts away: {run.folder / 'next_token.png'}")
+    cuts = plot_next_token(logits, prompt, TEMPERATURES, TOP_K, TOP_P)
+    name = "next_token.png" if weights == "best" else "next_token_final.png"
+    report.picture("What each filter cuts away", save(cuts, run.folder / name))
 
 
 def own_sample(
     report: Report,
     run: Run,
+    weights: str,
     prompt: str | None = None,
     temperature: float = 1.0,
     top_k: int | None = None,
@@ -75,17 +84,28 @@ def own_sample(
     seed: int = Draw.seed,
     tokens: int = NEW_TOKENS,
 ) -> None:
-    require(tokens >= 1, "--tokens must be at least 1")
-    draw = Draw(Decoding(temperature, top_k, top_p), seed)
     prompt = run.corpus.prompt if prompt is None else prompt
-    texts = sample_texts(run.model(run.best_weights), prompt, [draw], tokens)
+    require(prompt, "the prompt is empty: give at least one token to continue")
+    require(tokens >= 1, "--tokens must be at least 1")
+    draw, model = Draw(Decoding(temperature, top_k, top_p), seed), run.model_with(weights)
     report.reading(run)
-    report.text(*texts.popitem())
+    if prompt.endswith(" "):
+        report.say("Hint: a word's token carries the space before it. Try without the last space.")
+    logits = next_logits(model, encode(prompt))
+    show_top_8(report, logits, prompt)
+
+    report.write(f"\n[{draw}] {prompt}")
+    spell_next = speller()
+    stream(model, encode(prompt), draw, tokens, lambda token: report.write(spell_next(token)))
+    report.say(spell_next(None) + "\n")
+    cuts = plot_next_token(logits, prompt, [temperature], top_k or TOP_K, top_p or TOP_P)
+    report.picture("What each filter cuts away", save(cuts, run.folder / "own_prompt.png"))
 
 
 if __name__ == "__main__":
     with script() as report:
-        flags = Flags(__doc__).run()
+        flags = Flags(__doc__).reading()
+        flags.add_argument("--weights", choices=["best", "final"], default="best")
         own = flags.add_argument_group("any of these draws one sample of your own instead")
         own.add_argument("--prompt", help="the text to continue")
         own.add_argument("--temperature", type=float, help="0 is greedy (default: 1)")
@@ -94,8 +114,5 @@ if __name__ == "__main__":
         own.add_argument("--seed", type=int, help=f"seed of the draws (default: {Draw.seed})")
         own.add_argument("--tokens", type=int, help=f"tokens to add (default: {NEW_TOKENS})")
         given = {name: v for name, v in vars(flags.parse_args()).items() if v is not None}
-        run = find_run(given.pop("run", None))
-        if given:
-            own_sample(report, run, **given)
-        else:
-            main(report, run)
+        run, weights = find_run(given.pop("run", None), given.pop("preset")), given.pop("weights")
+        (own_sample if given else main)(report, run, weights, **given)

@@ -1,28 +1,38 @@
 """Run the chapter's five steps in order, then score the results against the book.
 
 python -m ch05
+python -m ch05 --quick
 python -m ch05 --check
+python -m ch05 --list
 """
 
 from importlib import import_module
 
-from ch05.cli import Flags, script, settings_from
-from ch05.corpus import load_corpus
-from ch05.devices import pick_device
 from ch05.errors import DownloadError, require
-from ch05.run_folders import open_run
 from ch05.settings import Settings
+from ch05.show.cli import pick_device, script
+from ch05.show.comparison import show_runs
+from ch05.show.flags import Flags, settings_from
+from ch05.training.corpus import load_corpus
+from ch05.training.edits import present_edits
+from ch05.training.opening import open_run
 
 
 def command() -> None:
     with script() as report:
         flags = Flags(__doc__).training()
         flags.add_argument("--check", action="store_true", help="fail if the book's bar is missed")
+        flags.add_argument("--list", action="store_true", help="list the runs and their results")
         args = flags.parse_args()
+        if args.list:
+            return show_runs(report)
+        edits = present_edits()
+        edited = ", ".join(edits.of_weights | edits.sampling)
+        require(not (args.check and edited), f"--check needs the book's code. You edited {edited}")
         settings, device = settings_from(args), pick_device(args.device)
         notice = ""
         try:
-            corpus = load_corpus(args.text)
+            corpus = load_corpus(args.text, args.encoding)
         except DownloadError as error:
             if args.check or args.text != flags.get_default("text"):
                 raise
@@ -43,11 +53,11 @@ def command() -> None:
             import_module("ch05.04_overfitting").main(report, run, device)
             import_module("ch05.05_decoding").main(report, run)
 
-        if run.is_book:
+        if run.is_book and not edited:
             passed = report.scorecard()
             require(passed or not args.check, "the results miss the bar: see the scorecard")
         else:
-            report.heading(notice or "No scorecard: the text or the settings are not the book's.")
+            report.heading(notice or "No scorecard: the text, settings or code are not the book's.")
 
 
 if __name__ == "__main__":

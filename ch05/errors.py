@@ -2,7 +2,9 @@
 
 
 class UserError(ValueError):
-    pass
+    def _render_traceback_(self) -> list[str]:
+        """What a notebook shows in place of a traceback."""
+        return [str(self)]
 
 
 class DownloadError(UserError):

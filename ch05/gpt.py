@@ -2,20 +2,22 @@
 
 Shapes, here and everywhere: B windows in a batch, T tokens in a window, C numbers for each
 token (`emb_dim`), H attention heads, V tokens in the vocabulary.
+
+This is the only model, and any edit to it takes effect. The two decorators change only the time.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+
+from ch05.errors import require
+from ch05.sampling import Decoding, Generators, draw
+from ch05.speed import faster, faster_generation
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-
-from ch05.errors import require
-from ch05.kv_cache import CachedGPT
-from ch05.sampling import Decoding
 
 
 @dataclass(frozen=True)
@@ -53,14 +55,10 @@ class Attention(nn.Module):
         mask = torch.full((cfg.context_length, cfg.context_length), -math.inf).triu(1)
         self.register_buffer("mask", mask, persistent=False)
 
-    def queries_keys_values(self, x: Tensor) -> tuple[Tensor, ...]:
+    def forward(self, x: Tensor) -> Tensor:
         B, T, _ = x.shape
         parts = self.qkv(x).view(B, T, 3, self.n_heads, -1).unbind(dim=2)
-        return tuple(part.transpose(1, 2) for part in parts)  # each (B, H, T, C / H)
-
-    def forward(self, x: Tensor) -> Tensor:
-        T = x.shape[1]
-        queries, keys, values = self.queries_keys_values(x)
+        queries, keys, values = (part.transpose(1, 2) for part in parts)  # each (B, H, T, C / H)
         scores = queries @ keys.mT / math.sqrt(keys.shape[-1])  # (B, H, T, T)
         weights = self.dropout(torch.softmax(scores + self.mask[..., :T, :T], dim=-1))
         return self.out((weights @ values).transpose(1, 2).flatten(2))  # (B, T, C)
@@ -107,17 +105,17 @@ class GPT(nn.Module):
 
     @property
     def device(self) -> torch.device:
-        return self.final_norm.weight.device
+        return next(self.parameters()).device
 
     def embed(self, idx: Tensor) -> Tensor:
         positions = torch.arange(idx.shape[1], device=idx.device)
         return self.token_embedding(idx) + self.position_embedding(positions)  # (B, T, C)
 
-    def hidden_states(self, idx: Tensor) -> Tensor:
-        return self.final_norm(self.blocks(self.dropout(self.embed(idx))))
-
     def forward(self, idx: Tensor) -> Tensor:
-        return self.head(self.hidden_states(idx))  # (B, T, V)
+        T, limit = idx.shape[1], self.cfg.context_length
+        require(limit >= T, f"{T} tokens do not fit in the model's context_length of {limit}")
+        x = self.blocks(self.dropout(self.embed(idx)))
+        return self.head(self.final_norm(x))  # (B, T, V)
 
 
 def initialize(layer: nn.Module) -> None:
@@ -131,9 +129,11 @@ def count_parameters(module: nn.Module) -> int:
     return sum(parameter.numel() for parameter in module.parameters())
 
 
+@faster
 def batch_loss(model: GPT, x: Tensor, y: Tensor) -> Tensor:
     """Cross-entropy, averaged over every position of every window."""
-    return F.cross_entropy(model(x).flatten(0, 1), y.flatten())
+    logits = model(x)  # (B, T, V)
+    return F.cross_entropy(logits.flatten(0, 1), y.flatten())
 
 
 @contextmanager
@@ -148,20 +148,29 @@ def evaluating(model: nn.Module) -> Iterator[None]:
         model.train(was_training)
 
 
+@faster_generation
 def generate(
     model: GPT,
     idx: Tensor,
     max_new_tokens: int,
-    temperature: float = 0.0,
+    temperature: float | Tensor = 0.0,
     top_k: int | None = None,
-    generator: torch.Generator | None = None,
+    generator: Generators = None,
     top_p: float | None = None,
+    until: Callable[[Tensor], bool] | None = None,
 ) -> Tensor:
-    """Extend each row of `idx`, one chosen token at a time."""
+    """Extend each row of `idx`, a token at a time. `until` sees each one, and can end the text."""
+    require(idx.shape[1] > 0, "the prompt is empty: give at least one token to continue")
     decoding = Decoding(temperature, top_k, top_p)
+    ctx = model.cfg.context_length
     with evaluating(model):
-        cached = CachedGPT(model)
         for _ in range(max_new_tokens):
-            token = decoding.choose(cached.next_logits(idx), generator)  # (B, 1)
-            idx = torch.cat([idx, token], dim=1)
+            logits = model(idx[:, -ctx:])[:, -1, :]  # (B, V)
+            if decoding.greedy:
+                nxt = logits.argmax(dim=-1, keepdim=True)
+            else:
+                nxt = draw(decoding.probabilities(logits), generator)
+            idx = torch.cat([idx, nxt], dim=1)
+            if until and until(nxt):
+                break
     return idx

@@ -3,16 +3,18 @@
 import math
 from dataclasses import dataclass
 
+from ch05.errors import require
+
 import torch
 from torch import Tensor
-
-from ch05.errors import require
 
 # Outside this range, dividing float32 logits by the temperature can overflow.
 GREEDY_BELOW, MAX_TEMPERATURE = 1e-6, 1e6
 
+Generators = torch.Generator | list[torch.Generator] | None
 
-def apply_temperature(logits: Tensor, temperature: float) -> Tensor:
+
+def apply_temperature(logits: Tensor, temperature: float | Tensor) -> Tensor:
     """Below 1 stretches the differences between scores; above 1 squeezes them."""
     return logits / temperature
 
@@ -34,6 +36,15 @@ def keep_top_p(logits: Tensor, p: float) -> Tensor:
     return logits.masked_fill(surplus.scatter(-1, order, surplus), -math.inf)
 
 
+def draw(probs: Tensor, generator: Generators = None) -> Tensor:
+    """One token for each row, at random. With a list, each row has a generator of its own."""
+    if isinstance(generator, list):
+        return torch.stack([draw(row, own) for row, own in zip(probs, generator, strict=True)])
+    # A seed gives the same draws on every machine only on the CPU.
+    on_generators_device = probs.to(generator.device if generator else "cpu")
+    return torch.multinomial(on_generators_device, 1, generator=generator).to(probs.device)
+
+
 def entropy(probs: Tensor) -> float:
     """In nats: the loss of predicting with `probs` when tokens really follow `probs`."""
     return torch.special.entr(probs).sum().item()
@@ -43,13 +54,14 @@ def entropy(probs: Tensor) -> float:
 class Decoding:
     """One way of choosing the next token. Temperature 0 is greedy."""
 
-    temperature: float = 0.0
+    temperature: float | Tensor = 0.0  # or one above 0 for each row, (B, 1)
     top_k: int | None = None
     top_p: float | None = None
 
     def __post_init__(self) -> None:
+        each = torch.as_tensor(self.temperature, dtype=torch.float64)
         require(
-            0 <= self.temperature <= MAX_TEMPERATURE,
+            0 <= each.min() <= each.max() <= MAX_TEMPERATURE,
             f"temperature must be between 0 and {MAX_TEMPERATURE:,.0f}",
         )
         require(self.top_k is None or self.top_k >= 1, "top_k must be at least 1")
@@ -57,7 +69,7 @@ class Decoding:
 
     @property
     def greedy(self) -> bool:
-        return self.temperature < GREEDY_BELOW
+        return not isinstance(self.temperature, Tensor) and self.temperature < GREEDY_BELOW
 
     def probabilities(self, logits: Tensor) -> Tensor:
         if self.greedy:
@@ -68,13 +80,6 @@ class Decoding:
         if self.top_p is not None:
             logits = keep_top_p(logits, self.top_p)
         return logits.softmax(dim=-1)
-
-    def choose(self, logits: Tensor, generator: torch.Generator | None = None) -> Tensor:
-        if self.greedy:
-            return logits.argmax(dim=-1, keepdim=True)
-        # A seed gives the same draws on every machine only on the CPU.
-        probs = self.probabilities(logits.to(generator.device if generator else "cpu"))
-        return torch.multinomial(probs, 1, generator=generator).to(logits.device)
 
     def __str__(self) -> str:
         if self.greedy:

@@ -1,200 +1,204 @@
-"""How much faster is this code than the chapter's plain method? Both, timed turn by turn.
+"""How much faster is this code than the best alternative? Each side, timed turn by turn.
 
     python scripts/benchmark.py
-    python scripts/benchmark.py --emb-dim 512
-    python scripts/benchmark.py --text 35 35 35 35 35 35 35 35 35 35
+    python scripts/benchmark.py training --emb-dim 512
 
 scripts/README.md has the method and the current figures.
 """
 
-import math
+import os
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import replace
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from functools import partial
-from importlib import import_module
-from itertools import chain, repeat, tee
+from importlib.util import find_spec
 from multiprocessing import get_context
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
+from timeit import repeat
+from typing import Any
+from unittest.mock import patch
 
-import plain
+from ch05.errors import require
+from ch05.files.paths import PACKAGE
+from ch05.settings import Settings
+from ch05.show.cli import pick_device, script
+from ch05.show.flags import Flags, settings_from
+from ch05.show.report import Report
+from ch05.training.corpus import load_corpus
+from ch05.training.run import Run
+
+import contestants
 import torch
 
-from ch05.autosave import SAVE_EVERY_SECONDS, Autosave
-from ch05.book_dropout import use_book_dropout
-from ch05.cli import Flags, script, settings_from
-from ch05.corpus import Corpus, load_corpus, locate, split
-from ch05.devices import pick_device
-from ch05.errors import require
-from ch05.evaluation import mean_loss
-from ch05.gpt import GPT, generate
-from ch05.loader import get_tokenizer, load_book, make_loader
-from ch05.paths import PACKAGE
-from ch05.quick_loss import quick_loss
-from ch05.report import Report
-from ch05.run import Run
-from ch05.samples import BOOK_DRAWS, NEW_TOKENS, generate_together
-from ch05.schedule import Schedule
-from ch05.settings import Settings
-from ch05.tokenizer import encode
-from ch05.training import make_optimizer, train_step
-
-# Required on the chapter's settings on a CPU. Elsewhere nothing may be slower than plain.
-TARGETS = {"Whole run, projected": 2.0, "40 greedy tokens": 2.5, "Ten samples": 5.0}
+KEEP_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": "17179869184"}
+ALLOCATORS = {"": {}, ", memory kept": KEEP_MEMORY} if sys.platform == "linux" else {"": {}}
+# The work, its method in contestants.py, and the required ratio to plain.
+GENERATION = [
+    ("40 greedy tokens", "greedy", 4),
+    ("Ten samples", "samples", 5),
+    ("GPT-2, 60 tokens", "gpt2", 7),
+]
+Side = Callable[..., Any]
 
 
-def race(rounds: int, *contestants: Callable[[], object]) -> list[float]:
-    """Median seconds. Taking turns shares out whatever else slows the machine down."""
-    times: list[list[float]] = [[] for _ in contestants]
-    for _ in range(rounds):
-        for contestant, laps in zip(contestants, times, strict=True):
+@dataclass
+class Benchmark:
+    report: Report
+    run: Run
+    device: torch.device
+    rounds: int
+    plain_run: float | None = None
+
+    @contextmanager
+    def side(self, kind: str, allocator: str = "") -> Iterator[Side]:
+        variables = ALLOCATORS[allocator] | {"CH05_PLAIN": "0" if kind == "ours" else "1"}
+        with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+            with patch.dict(os.environ, variables):
+                pool.submit(contestants.enter, kind, self.run, self.device).result()
+            yield lambda *question: pool.submit(contestants.ask, *question).result()
+
+    def race(self, work: str, *sides: Side, turns: int = 1) -> list[float]:
+        """Median seconds. Taking turns shares out whatever else slows the machine down."""
+        laps = [[side("seconds", work) for side in sides] for _ in range(turns * self.rounds)]
+        return [median(own) for own in zip(*laps, strict=True)]
+
+    def training(self) -> None:
+        rows, results, multiples = [], [], []
+        with self.side("ours") as ours:
+            ours("warm_up")
+            upkeep = self.race("keeping", ours) + self.race("saving", ours)
+            for kind, allocator in ((k, a) for k in ("plain", "compiled") for a in ALLOCATORS):
+                with self.side(kind, allocator) as rival:
+                    try:
+                        rival("warm_up")
+                    except Exception as error:  # torch.compile needs a C++ compiler, or Triton
+                        require(kind == "compiled", f"the plain baseline failed: {error}")
+                        self.report.say(f"No compiled baseline here: {type(error).__name__}")
+                        continue
+                    step = self.race("training", rival, ours)
+                    flops, rates = ours("products")
+                    multiples.append(step[1] * max(rates.values()) / flops)
+                    evaluation = self.race("evaluation", rival, ours)
+                    whole = [
+                        rival("whole_run", step[0], evaluation[0]),
+                        ours("whole_run", step[1], evaluation[1], *upkeep),
+                    ]
+                    cells = (f"{a:.4g} / {b:.4g}" for a, b in (step, evaluation, whole))
+                    memory = f"{rival('peak_gigabytes'):.2f}"
+                    rows.append((kind + allocator, *cells, f"{whole[0] / whole[1]:.2f}x", memory))
+                    results.append((whole[0], whole[0] / whole[1], kind))
+            columns = ["Baseline", "Step", "Evaluation", "Whole run, projected", "Ratio", "GB"]
+            self.report.table("Seconds: the baseline's / ours, turn by turn", columns, rows)
+            self.plain_run = min(seconds for seconds, _, kind in results if kind == "plain")
+            is_book = self.run.settings == Settings()
+            required = 1.2 if self.device.type == "cuda" else 2.0 if is_book else 1.6
+            self.report.say(f"Against the fastest: {min(results)[1]:.2f}x (required: {required}x)")
+            speeds = ", ".join(f"{name} {rate / 1e9:.0f}" for name, rate in rates.items())
+            self.report.say(f"Matrix products in GFLOP/s: {speeds}")
+            self.report.say(
+                f"Our step over its products alone: {median(multiples):.2f} (at most 1.4)"
+            )
+            self.report.say(f"Our peak memory: {ours('peak_gigabytes'):.2f} GB (at most 1.6)")
+
+    def generation(self) -> None:
+        rows = []
+        with self.side("ours") as ours:
+            for allocator in ALLOCATORS:
+                with self.side("plain", allocator) as rival:
+                    for name, work, required in GENERATION:
+                        rival(work), ours(work)
+                        slow, fast = self.race(
+                            work, rival, ours, turns=3 if work == "greedy" else 1
+                        )
+                        cells = f"{slow:.3f}", f"{fast:.3f}", f"{slow / fast:.1f}x", f"{required}x"
+                        rows.append((name + allocator, *cells))
+        self.report.table("Seconds", ["Work", "Plain", "Ours", "Ratio", "Required"], rows)
+
+    def commands(self) -> None:
+        def seconds(*arguments: str | Path) -> float:
             began = time.perf_counter()
-            contestant()
-            if torch.accelerator.is_available():
-                torch.accelerator.synchronize()
-            laps.append(time.perf_counter() - began)
-    return [median(laps) for laps in times]
+            subprocess.run([sys.executable, *arguments], check=True, capture_output=True)
+            return time.perf_counter() - began
 
+        quick = [
+            "--quick",
+            "--restart",
+            "--run",
+            self.run.folder / "quick",
+            "--device",
+            self.device.type,
+        ]
+        commands: dict[str, list[Any]] = {
+            "import torch": ["-c", "import torch"],
+            "01": [PACKAGE / "01_cross_entropy.py"],
+            "02": [PACKAGE / "02_load_data.py"],
+            "03 --quick": [PACKAGE / "03_train.py", *quick],
+        }
+        times = {
+            name: median(seconds(*c) for _ in range(self.rounds)) for name, c in commands.items()
+        }
+        self.report.table("Commands", ["", "Seconds"], [(n, f"{t:.2f}") for n, t in times.items()])
+        if self.plain_run:
+            share = self.plain_run / times["03 --quick"]
+            self.report.say(f"--quick takes 1/{share:.0f} of the faster plain run (at most 1/20)")
 
-def plain_setup(settings: Settings, device: torch.device) -> tuple[GPT, torch.optim.AdamW]:
-    torch.manual_seed(settings.seed)
-    model = GPT(settings.model_config()).to(device)
-    parameters = model.parameters()
-    return model, torch.optim.AdamW(parameters, settings.lr, weight_decay=settings.weight_decay)
+    def panels(self) -> None:
+        if not find_spec("ipywidgets"):
+            return self.report.say("No panels: python scripts/run.py notebook installs ipywidgets.")
+        from ch05.lab.explorer import Explorer
+        from ch05.lab.panels import CrossEntropy
 
+        weights = contestants.chapter.new_model(self.run.settings).state_dict()
+        explorer = Explorer(replace(self.run, best_weights=weights, final_weights=weights))
+        text, next_token = self.run.corpus.text, explorer.next_token
 
-def time_training(run: Run, device: torch.device, rounds: int) -> dict[str, list[float]]:
-    corpus, settings = run.corpus, run.settings
-    schedule = Schedule(corpus, settings)
-    slow, slow_optimizer = plain_setup(settings, device)
-    fast, _ = plain_setup(settings, device)
-    optimizer = make_optimizer(fast, settings.lr, settings.weight_decay)
-    use_book_dropout(fast, settings.batch_size, settings.seed)
-    shape = settings.context_length, settings.batch_size
-    loaders = make_loader(corpus.train, *shape, shuffle=True), make_loader(corpus.val, *shape)
-    slow_batches, fast_batches = tee(chain.from_iterable(repeat(loaders[0])))
-    windows = next(step.measure_on for step in schedule.steps(after=0) if step.measure_on)
+        def alternate(widget: Any, *values: object) -> None:
+            widget.value = values[widget.value == values[0]]
 
-    steps = (
-        lambda: plain.train_step(slow, slow_optimizer, *next(slow_batches)),
-        lambda: train_step(fast, optimizer, *next(fast_batches)),
-    )
-    race(2, *steps)  # warm up
-    step = race(5 * rounds, *steps)
-    evaluation = race(
-        rounds,
-        lambda: [plain.mean_loss(slow, loader) for loader in loaders],
-        lambda: [quick_loss(fast, *windows, corpus.train), mean_loss(fast, *schedule.val_windows)],
-    )
-    with Autosave(run, fast, optimizer) as autosave:
-        run.resume = {"optimizer": optimizer.state_dict()["state"]}
-        keep, save = race(rounds, lambda: run.keep_as_best(fast), autosave.save)
-
-    # Both sides measure equally often. The plain loop, as printed, saves nothing.
-    evaluations = 1 + math.ceil(schedule.total / schedule.interval)
-    whole = [schedule.total * s + evaluations * e for s, e in zip(step, evaluation, strict=True)]
-    whole[1] += evaluations * keep + math.ceil(whole[1] / SAVE_EVERY_SECONDS) * save
-    return {"Training step": step, "Evaluation": evaluation, "Whole run, projected": whole}
-
-
-def time_generation(corpus: Corpus, settings: Settings, rounds: int) -> dict[str, list[float]]:
-    model, prompt = GPT(settings.model_config()), encode(corpus.prompt)  # 05 samples on the CPU
-
-    def one_by_one() -> None:
-        for draw in BOOK_DRAWS:
-            how, generator = draw.decoding, torch.Generator().manual_seed(draw.seed)
-            plain.generate(model, prompt[None], NEW_TOKENS, how.temperature, how.top_k, generator)
-
-    greedy = [partial(f, model, prompt[None], NEW_TOKENS) for f in (plain.generate, generate)]
-    together = partial(generate_together, model, prompt, BOOK_DRAWS, NEW_TOKENS)
-    return {
-        "40 greedy tokens": race(3 * rounds, *greedy),
-        "Ten samples": race(rounds, one_by_one, together),
-    }
-
-
-def time_loading(sources: list[str], settings: Settings, rounds: int) -> dict[str, list[float]]:
-    shape = settings.context_length, settings.batch_size
-
-    def window_by_window() -> object:
-        ids = get_tokenizer().encode_ordinary("\n\n".join(load_book(locate(s)) for s in sources))
-        train, length = ids[: int(0.9 * len(ids))], settings.context_length
-        starts = range(0, len(train) - length, length)
-        pairs = [[torch.tensor(train[i + j : i + j + length]) for j in (0, 1)] for i in starts]
-        return list(torch.utils.data.DataLoader(pairs, settings.batch_size, shuffle=True))  # type: ignore[arg-type]
-
-    def ours() -> object:
-        return list(make_loader(split(load_corpus(sources).ids)[0], *shape, shuffle=True))
-
-    return {"Loading the text": race(5 * rounds, window_by_window, ours)}
-
-
-def peak_gigabytes(run: Run, device: torch.device, ours: bool) -> float:
-    """Of a short run in a process of its own: 03_train.py's, or the plain loop's."""
-    if ours:
-        report = Report()
-        report.console.quiet = True
-        import_module("ch05.03_train").main(report, run, device)
-    else:
-        model, optimizer = plain_setup(run.settings, device)
-        for step in Schedule(run.corpus, run.settings).steps():
-            if step.batch:
-                plain.train_step(model, optimizer, *step.batch)
-    if device.type == "cuda":
-        return torch.cuda.max_memory_allocated() / 1e9
-    # getrusage would report this process's parent if that was larger.
-    status = Path("/proc/self/status").read_text().split()
-    return int(status[status.index("VmHWM:") + 1]) * 1024 / 1e9
-
-
-def show_memory(report: Report, run: Run, device: torch.device) -> None:
-    with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool:
-        slow, fast = (
-            pool.submit(peak_gigabytes, run, device, ours).result() for ours in (False, True)
-        )
-    report.say(f"Peak memory on {device}: plain {slow:.2f} GB, ours {fast:.2f} GB")
-
-
-def show_start_up(report: Report, rounds: int) -> None:
-    commands = {
-        "import torch": ["-c", "import torch"],
-        "01": [str(PACKAGE / "01_cross_entropy.py")],
-        "02": [str(PACKAGE / "02_load_data.py")],
-        "03 --help": [str(PACKAGE / "03_train.py"), "--help"],
-    }
-    launch = partial(subprocess.run, check=True, capture_output=True)
-    times = race(rounds, *(partial(launch, [sys.executable, *c]) for c in commands.values()))
-    report.say(", ".join(f"{name}: {t:.2f} s" for name, t in zip(commands, times, strict=True)))
+        moves: dict[str, Callable[[], object]] = {
+            "Cross-entropy: a logit": partial(alternate, CrossEntropy().sliders[0][0], 1, 2),
+            "Next token: a click": next_token.buttons[0].click,
+            "Next token: a 20,000-character prompt": partial(
+                alternate, next_token.prompt, text[:20_000], text[1:20_000]
+            ),
+            "Next token: top-p, on that prompt": partial(alternate, next_token.top_p, 0.5, 0.9),
+            "Surprise: a sentence": partial(
+                alternate, explorer.surprise.text, text[:100], text[1:100]
+            ),
+            "Surprise: the whole text": partial(alternate, explorer.surprise.text, text, text[1:]),
+            "Attention: the whole text": partial(
+                alternate, explorer.attention.text, text, text[1:]
+            ),
+            "Weights: all three, on those": partial(alternate, explorer.weights, "final", "best"),
+        }
+        rows = [
+            (name, f"{median(repeat(move, number=1, repeat=3 * self.rounds)):.3f}")
+            for name, move in moves.items()
+        ]
+        self.report.table("Panels (at most 0.3 s)", ["", "Seconds"], rows)
 
 
 if __name__ == "__main__":
     with script() as report, TemporaryDirectory() as folder:
+        parts = ["training", "generation", "commands", "panels"]
         flags = Flags(__doc__).text().device()
         flags.settings("batch_size", "context_length", "emb_dim", "n_layers", "tie_weights")
+        flags.add_argument("parts", nargs="*", metavar="PART", help=f"of: {', '.join(parts)}")
         flags.add_argument("--rounds", type=int, default=3, help="turns each side takes")
         args = flags.parse_args()
         require(args.rounds >= 1, "--rounds must be at least 1")
-        settings, device = settings_from(args), pick_device(args.device)
-        corpus = load_corpus(args.text)
-        corpus.require_enough_for(settings)
-        report.say(f"torch {torch.__version__}, {device}, {torch.get_num_threads()} threads")
-
-        run = Run(Path(folder), corpus, settings)
-        times = time_training(run, device, args.rounds)
-        times |= time_generation(corpus, settings, args.rounds)
-        times |= time_loading(args.text, settings, args.rounds)
-        targets = TARGETS if run.is_book and device.type == "cpu" else {}
-        rows = [
-            (work, f"{slow:.4g}", f"{fast:.4g}", f"{slow / fast:.2f}x", f"{targets.get(work, 1)}x")
-            for work, (slow, fast) in times.items()
-        ]
-        report.table("Seconds", ["Work", "Plain", "Ours", "Ratio", "Required"], rows)
-        if sys.platform == "linux":
-            show_memory(report, Run(Path(folder), corpus, replace(settings, max_steps=4)), device)
-        if run.is_book:
-            show_start_up(report, args.rounds)
+        require(set(args.parts) <= set(parts), f"the parts are {', '.join(parts)}")
+        run = Run(Path(folder), load_corpus(args.text, args.encoding), settings_from(args))
+        run.corpus.require_enough_for(run.settings)
+        benchmark = Benchmark(report, run, pick_device(args.device), args.rounds)
+        report.say(
+            f"torch {torch.__version__}, {benchmark.device}, {torch.get_num_threads()} threads"
+        )
+        for part in args.parts or parts:
+            getattr(benchmark, part)()

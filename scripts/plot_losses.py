@@ -1,35 +1,42 @@
 """How do my runs compare? Their loss curves in one figure.
 
-python scripts/plot_losses.py runs/time-machine runs/time-machine_lr-0.001 --output losses.svg
+python scripts/plot_losses.py time-machine time-machine_lr-0.001 --output losses.svg
 """
 
 from pathlib import Path
 
-from ch05.cli import Flags, script
 from ch05.errors import require
-from ch05.history import read_history
-from ch05.paths import runs_folder
-from ch05.plots import plot_overlay
+from ch05.files.paths import runs_folder
+from ch05.files.writing import replacing
+from ch05.show.cli import script
+from ch05.show.flags import Flags
+from ch05.show.plots import plot_overlay, render, save
+from ch05.training.folders import resolve
+from ch05.training.history import read_history
 
 if __name__ == "__main__":
     with script() as report:
         flags = Flags(__doc__)
-        flags.add_argument("runs", nargs="+", type=Path, metavar="RUN", help="a folder or its CSV")
+        flags.add_argument(
+            "runs", nargs="+", type=Path, metavar="RUN", help="a name, folder or CSV"
+        )
         flags.add_argument(
             "-o",
             "--output",
             type=Path,
-            default=runs_folder() / "losses.png",
             help="a .png, .svg or .pdf file (default: runs/losses.png)",
         )
         args = flags.parse_args()
         require(
-            args.output.suffix.lower() in (".png", ".svg", ".pdf"),
+            not args.output or args.output.suffix.lower() in (".png", ".svg", ".pdf"),
             f"--output must end in .png, .svg or .pdf, and {args.output} does not",
         )
         histories = {
-            str(run): read_history(run if run.is_file() else run / "history.csv")
+            str(run): read_history(run if run.is_file() else resolve(run) / "history.csv")
             for run in args.runs
         }
-        plot_overlay(histories, args.output)
-        report.say(f"Saved {args.output}")
+        canvas = plot_overlay(histories)
+        if args.output:
+            with replacing(args.output) as file:
+                file.write(render(canvas, args.output.suffix[1:]))
+        report.say(f"Saved {args.output or save(canvas, runs_folder() / 'losses.png')}")

@@ -1,6 +1,8 @@
-"""Set up .venv if need be, then run the chapter or its tests. Options are passed on.
+"""Set up .venv if need be, then run the chapter, its notebook or its tests. Options are passed on.
 
 python scripts/run.py
+python scripts/run.py --quick
+python scripts/run.py notebook
 python scripts/run.py test
 """
 
@@ -8,32 +10,36 @@ import os
 import signal
 import subprocess
 import sys
-import venv
-from pathlib import Path
 
-ROOT = Path(__file__).resolve().parent.parent
-VENV = ROOT / ".venv"
-PYTHON = VENV / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
-
-
-def install() -> None:
-    project = bytes(ROOT) + (ROOT / "pyproject.toml").read_bytes()
-    installed = VENV / "installed-project"
-    if PYTHON.exists() and installed.exists() and installed.read_bytes() == project:
-        return
-    print(f"Installing into {VENV}. This happens once.", flush=True)
-    venv.create(VENV, with_pip=True, symlinks=os.name != "nt")
-    if subprocess.call([PYTHON, "-m", "pip", "install", "--editable", ROOT]):
-        sys.exit("Error: the installation failed. See pip's message above.")
-    installed.write_bytes(project)
-
+# For each first word: the optional dependencies that it needs, and what it runs.
+COMMANDS = {
+    "test": ("test", ["pytest"]),
+    "notebook": (
+        "notebook",
+        ["jupyterlab", "ch05/chapter.ipynb", "--ip=127.0.0.1", "--notebook-dir=."],
+    ),
+}
 
 if __name__ == "__main__":
     if sys.version_info < (3, 11):  # noqa: UP036 - this script runs before pip can check
         sys.exit("Error: this project needs Python 3.11 or later.")
-    install()
-    # Ctrl-C reaches the child too, which needs time to save.
-    signal.signal(signal.SIGINT, lambda *_: None)
-    if sys.argv[1:2] == ["test"]:
-        sys.exit(subprocess.call([PYTHON, "-m", "pytest", *sys.argv[2:]], cwd=ROOT))
-    sys.exit(subprocess.call([PYTHON, "-m", "ch05", *sys.argv[1:]]))
+    from install import PYTHON, ROOT, InstallError, install_venv
+
+    options = sys.argv[1:]
+    extra, module = (
+        COMMANDS[options.pop(0)] if options and options[0] in COMMANDS else ("", ["ch05"])
+    )
+    try:
+        install_venv(extra)
+    except InstallError as error:
+        sys.exit(f"Error: {error}")
+    except KeyboardInterrupt:
+        sys.exit("\nStopped. Run it again to finish installing.")
+    if extra:
+        os.chdir(ROOT)
+    # -P: the working directory may hold another copy of ch05.
+    command = [str(PYTHON), "-P", "-m", *module, *options]
+    if os.name != "nt":
+        os.execv(PYTHON, command)  # so that a signal reaches the run, which saves itself
+    signal.signal(signal.SIGINT, lambda *_: None)  # Ctrl-C reaches the child too
+    sys.exit(subprocess.call(command))

@@ -1,12 +1,13 @@
+import shutil
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-import pytest
-from helpers import TINY, run_script
+from ch05.files import gutenberg
+from ch05.files.paths import data_folder
+from ch05.training.corpus import load_corpus
 
-from ch05 import gutenberg
-from ch05.corpus import load_corpus
-from ch05.paths import data_folder
+import pytest
+from helpers import TINY, Checkout, run_script
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -40,6 +41,7 @@ def server(loopback, monkeypatch, tmp_path):
     """No test reaches Gutenberg, or writes among the reader's runs."""
     loopback.pages, loopback.requests = {}, []
     monkeypatch.setattr(gutenberg, "ADDRESS", loopback.address + "/pg{number}.txt")
+    monkeypatch.setattr(gutenberg, "MIRROR", loopback.address + "/mirror/pg{number}.txt")
     monkeypatch.setattr(gutenberg, "PINNED_COPY", loopback.address + "/pinned.txt")
     monkeypatch.setenv("CH05_RUNS", str(tmp_path / "runs"))
     monkeypatch.setenv("COLUMNS", "120")
@@ -72,5 +74,27 @@ def sample():
 def trained(tmp_path_factory):
     """The folder of a finished tiny run."""
     folder = tmp_path_factory.mktemp("trained")
-    assert run_script("ch05/03_train.py", *TINY, "--run", folder).code == 0
-    return folder
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("CH05_RUNS", str(folder))
+        assert run_script("ch05/03_train.py", *TINY, "--run", folder / "tiny").code == 0
+    return folder / "tiny"
+
+
+@pytest.fixture
+def finished(trained, tmp_path):
+    return shutil.copytree(trained, tmp_path / "finished")
+
+
+@pytest.fixture
+def checkout(tmp_path):
+    return Checkout(tmp_path / "checkout")
+
+
+@pytest.fixture(scope="session")
+def overfitted(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("overfitted")
+    options = "--quick", "--text", "sample", "--device", "cpu", "--max-steps", 120
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("CH05_RUNS", str(folder))
+        assert run_script("ch05/03_train.py", *options, "--run", folder / "quick").code == 0
+    return folder / "quick"

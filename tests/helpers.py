@@ -1,16 +1,23 @@
 import contextlib
 import io
+import os
 import runpy
+import shutil
+import subprocess
 import sys
 from pathlib import Path
 from typing import NamedTuple
 from unittest.mock import patch
 
+from ch05.gpt import GPT, GPTConfig
+from ch05.training.folders import read_run
+from ch05.training.history import read_history
+
 import torch
 
-from ch05.gpt import GPT, GPTConfig
-
 ROOT = Path(__file__).parent.parent
+TRAIN = "ch05/03_train.py"
+V = 4201  # wide enough for the speed-ups to take it for a vocabulary
 TINY = [
     *("--text", "sample", "--device", "cpu", "--max-steps", "30", "--lr", "0.01"),
     *("--emb-dim", "8", "--n-layers", "1", "--context-length", "72", "--batch-size", "4"),
@@ -42,8 +49,57 @@ def refusal(path, *arguments):
 def small_model(seed=0, **changes):
     """Its weights are large, so that a mistake in attention or position changes the output."""
     torch.manual_seed(seed)
-    shape = {"vocab_size": 101, "context_length": 12, "emb_dim": 24, "n_layers": 2, "n_heads": 3}
+    shape = {"vocab_size": V, "context_length": 12, "emb_dim": 24, "n_layers": 2, "n_heads": 3}
     model = GPT(GPTConfig(**shape | changes))
     for parameter in model.parameters():
         torch.nn.init.normal_(parameter, std=0.5)
     return model.eval()
+
+
+def plainly():
+    """With every speed-up off."""
+    return patch.dict(os.environ, CH05_PLAIN="1")
+
+
+def losses(folder):
+    return [row[:4] for row in read_history(folder / "history.csv")]
+
+
+def assert_same_run(folder, other):
+    assert losses(folder) == losses(other)
+    first, second = read_run(folder), read_run(other)
+    torch.testing.assert_close(first.final_weights, second.final_weights, rtol=0, atol=0)
+    torch.testing.assert_close(first.best_weights, second.best_weights, rtol=0, atol=0)
+
+
+def replaced(source, old, new):
+    assert old in source, f"this test edits a line that is not there: {old}"
+    return source.replace(old, new)
+
+
+class Checkout:
+    """A copy of the project for a learner to edit. The original is still the installed one."""
+
+    def __init__(self, root):
+        self.root = root
+        shutil.copytree(ROOT / "ch05", root / "ch05", ignore=shutil.ignore_patterns("__pycache__"))
+        (root / "data").mkdir()
+        shutil.copy(ROOT / "data/sample.txt", root / "data")
+
+    def edit(self, name, old, new):
+        path = self.root / "ch05" / name
+        path.write_text(replaced(path.read_text("utf-8"), old, new), "utf-8")
+
+    def python(self, *arguments, **variables):
+        return subprocess.run(
+            [sys.executable, "-B", *map(str, arguments)],
+            cwd=self.root,
+            env=os.environ | {"PYTHONUTF8": "1"} | variables,
+            capture_output=True,
+            encoding="utf-8",
+        )
+
+    def train(self, *options, **variables):
+        result = self.python(TRAIN, *TINY, *options, **variables)
+        assert result.returncode == 0, result.stderr
+        return result.stdout

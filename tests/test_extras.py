@@ -1,22 +1,29 @@
+import copy
 import random
 import re
 from dataclasses import replace
 
+from ch05.evaluation import cross_entropy, mean_loss
+from ch05.extras import in_context, scaling
+from ch05.extras.parts import experiment, jobs, laws, recipe
+from ch05.extras.parts.export import export
+from ch05.extras.parts.mixing import Mixture, Repeats, fit_weights
+from ch05.extras.parts.network import Column, Hints
+from ch05.files.hub import REPOSITORY
+from ch05.files.tokenizer import decode, encode
+from ch05.gpt import count_parameters
+from ch05.loader import make_windows
+from ch05.settings import Settings
+from ch05.show.terminal import printable
+from ch05.training import load_model, pretrained
+from ch05.training.counts import KneserNey
+from ch05.training.samples import greedy_text
+
 import pytest
 import torch
-from helpers import run_script, small_model
+from helpers import losses, refusal, run_script, small_model
 from huggingface_hub import try_to_load_from_cache
 from safetensors.torch import save_file
-
-from ch05.evaluation import mean_loss
-from ch05.extras import in_context, laws, pretrained, recipe, scaling
-from ch05.extras.counts import KneserNey, repeats
-from ch05.extras.mixing import fit_weights, loss_of, mix
-from ch05.extras.network import Column, Hints
-from ch05.gpt import count_parameters
-from ch05.hub import REPOSITORY
-from ch05.loader import make_windows
-from ch05.tokenizer import decode, encode
 
 QUICK = "--text", "sample", "--device", "cpu", "--effort", "0.001"
 CPU = torch.device("cpu")
@@ -31,27 +38,31 @@ def network(sample):
 @pytest.fixture
 def tiny_gpt2(monkeypatch):
     model = small_model(vocab_size=50257, context_length=128)
-    monkeypatch.setattr(pretrained, "load_gpt2", lambda: model)
+    monkeypatch.setattr(pretrained, "load_gpt2", lambda *dropout: copy.deepcopy(model))
+    return model
+
+
+@pytest.fixture
+def more_text(tmp_path, sample):
+    words = sample.text.split()
+    random.Random(0).shuffle(words)
+    (tmp_path / "more.txt").write_text(" ".join(words), encoding="utf-8")
+    return "--more-text", tmp_path / "more.txt"
 
 
 def test_every_predictor_sums_to_one_and_sees_no_later_token(sample, network):
     *_, (_, bare) = recipe.train(sample.train, recipe.BEST.but(steps=1, hints=Hints()), CPU)
-    parts = [network.predict, KneserNey(sample.train).predict, repeats]
-    window = sample.val[:60]
-    changed = torch.cat([window[:30], sample.val[100:130]])
-    for predict in [*parts, bare.predict, KneserNey(sample.train, 2).predict]:
-        probs = predict(window)
-        assert probs.shape == (60, 50257) and probs.min() >= 0
-        assert probs.double().sum(-1).tolist() == pytest.approx([1] * 60, abs=1e-5)
-        torch.testing.assert_close(predict(changed)[:30], probs[:30])
-    mixed = mix(parts, fit_weights(parts, *make_windows(sample.val, 128)))(window)
-    assert mixed.min() > 0
-    assert mixed.double().sum(-1).tolist() == pytest.approx([1] * 60, abs=1e-5)
-
-
-def test_the_networks_quick_loss_is_that_of_its_distribution(sample, network):
-    windows = make_windows(sample.val, 128)
-    assert network.loss(*windows) == pytest.approx(loss_of(network.predict, *windows), abs=1e-4)
+    parts = [network, KneserNey(sample.train), Repeats()]
+    mixed = Mixture(parts, fit_weights(parts, *make_windows(sample.val, 128)))
+    x, y = make_windows(sample.train[:61], 60)
+    for predictor in [*parts, mixed, bare, KneserNey(sample.train, 2), KneserNey(sample.train, 1)]:
+        scored = predictor.probabilities(x, y)[0]
+        for end in (1, 2, 3, 30, 60):
+            probs = predictor.next_token(x[0, :end])
+            assert probs.shape == (50257,) and probs.min() >= 0
+            assert probs.double().sum().item() == pytest.approx(1, abs=1e-5)
+            assert scored[end - 1].item() == pytest.approx(probs[y[0, end - 1]].item(), rel=1e-4)
+    assert mixed.next_token(x[0]).min() > 0
 
 
 def test_the_column_counts_from_the_last_line_break():
@@ -62,22 +73,47 @@ def test_the_column_counts_from_the_last_line_break():
 
 def test_kneser_ney_by_hand():
     # 1 is followed by 2 twice and by 3 once. 2 ends one of the four different bigrams.
-    probs = KneserNey(torch.tensor([1, 2, 1, 2, 1, 3, 1]), order=2).predict(torch.tensor([1]))
+    probs = KneserNey(torch.tensor([1, 2, 1, 2, 1, 3, 1]), order=2).next_token(torch.tensor([1]))
     unigram = 0.25 / 4 + 0.75 * 3 / 4 / 50257
-    assert probs[0, 2].item() == pytest.approx(1.25 / 3 + 0.75 * 2 / 3 * unigram)
+    assert probs[2].item() == pytest.approx(1.25 / 3 + 0.75 * 2 / 3 * unigram)
 
 
 def test_the_trigram_on_the_novel(novel):
-    loss = loss_of(KneserNey(novel.train).predict, *make_windows(novel.val, 128))
+    loss = KneserNey(novel.train).loss(*make_windows(novel.val, 128))
     assert loss == pytest.approx(5.426, abs=0.002)
 
 
-def test_defenses_keeps_its_rows(monkeypatch, tmp_path):
-    command = "ch05/extras/defenses.py", *QUICK, "--more-text", "sample"
+def test_defenses_keeps_its_rows_and_mends_a_damaged_one(monkeypatch, tmp_path, more_text):
+    command = "ch05/extras/defenses.py", *QUICK, *more_text
     first = run_script(*command)
     assert first.code == 0 and "+ more data" in first.out and list(tmp_path.rglob("defenses.png"))
-    monkeypatch.setattr(recipe, "train_step", None)
+    next(tmp_path.rglob("results/*.json")).write_bytes(b"")
     assert run_script(*command) == first
+    monkeypatch.setattr(jobs, "train", None)
+    assert run_script(*command) == first
+
+
+@pytest.mark.parametrize("script", ["defenses", "scaling"])
+def test_no_extra_trains_on_held_out_text(script, sample, monkeypatch, tiny_gpt2, more_text):
+    trained_on = []
+
+    def record(job, stepped):
+        trained_on.append(decode(job.ids))
+        return [(5.0, 1)]
+
+    monkeypatch.setattr(jobs.Job, "curve", record)
+    code, out = run_script(f"ch05/extras/{script}.py", *QUICK, *more_text, "sample")
+    assert code == 0 and "repeat" in out and max(map(len, trained_on)) > len(sample.text)
+    assert not any(decode(sample.val[100:130]) in text for text in trained_on)
+
+
+def test_jobs_side_by_side_give_what_they_give_alone(sample, monkeypatch):
+    small, windows = recipe.BEST.but(steps=4, emb_dim=16), make_windows(sample.val, 128)
+    work = {seed: jobs.Job(sample.train, small.but(seed=seed), windows, CPU) for seed in (1, 2)}
+    alone = dict(jobs.run_all(work, print))
+    monkeypatch.setattr(jobs, "WORTH_A_PROCESS", 0)
+    torch.testing.assert_close(dict(jobs.run_all(work, print)), alone, atol=1e-4, rtol=0)
+    assert alone[1] != alone[2]
 
 
 def test_best_recipe_ends_with_its_two_losses():
@@ -87,19 +123,18 @@ def test_best_recipe_ends_with_its_two_losses():
 
 
 def test_the_best_recipe_does_not_look_at_the_validation_text(sample, monkeypatch):
-    from ch05.extras import experiment
-
     backwards = replace(sample, ids=torch.cat([sample.train, sample.val.flip(0)]))
     outputs = []
     for corpus in (sample, backwards):
-        monkeypatch.setattr(experiment, "load_corpus", lambda sources, corpus=corpus: corpus)
+        monkeypatch.setattr(experiment, "load_corpus", lambda *sources, corpus=corpus: corpus)
         outputs.append(run_script("ch05/extras/best_recipe.py", *QUICK).out.split("\ntrigram: "))
     assert outputs[0][0] == outputs[1][0] and outputs[0][1] != outputs[1][1]
 
 
-def test_ablation():
-    code, out = run_script("ch05/extras/ablation.py", *QUICK, "--seeds", 1)
-    assert code == 0 and re.search(r"The column hint +\d", out)
+def test_ablation_changes_the_loss_in_every_row():
+    code, out = run_script("ch05/extras/ablation.py", *QUICK, "--effort", 0.015, "--seeds", 1)
+    found = re.findall(r"  (\d\.\d{3})", out)
+    assert code == 0 and len(set(found)) == 7
 
 
 def test_gpt2s_layout_loads(tmp_path):
@@ -129,14 +164,24 @@ def test_the_real_gpt2(novel):
     assert mean_loss(model, *make_windows(novel.val, 128)) == pytest.approx(4.218, abs=0.002)
 
 
-def test_gpt2_script(trained, tiny_gpt2):
+def test_gpt2_script(trained, tiny_gpt2, sample):
     code, out = run_script("ch05/extras/gpt2.py", "--run", trained)
-    assert code == 0 and out.count("Tide") >= 14
+    expected = [losses(trained)[-1][3], cross_entropy(tiny_gpt2, *make_windows(sample.val, 72))]
+    found = [float(loss) for loss in re.findall(r",\d{3} +(\d+\.\d{3})", out)]
+    assert code == 0 and found == pytest.approx(expected, abs=1e-3)
 
 
 def test_in_context_script(trained, tiny_gpt2):
     code, out = run_script("ch05/extras/in_context.py", "--run", trained, "--trials", 4)
-    assert code == 0 and "Third" in out and (trained / "in_context.png").exists()
+    found = [tuple(map(int, cell)) for cell in re.findall(r"(\d+)% \((\d+)% to (\d+)%\)", out)]
+    assert code == 0 and len(found) == 12 and (trained / "in_context.png").exists()
+    assert all(low <= share <= high and high - low > 40 for share, low, high in found)
+
+
+def test_an_interval_at_none_and_at_all():
+    low, high = in_context.wilson_interval(torch.tensor([0, 0.5, 1]), 10)
+    assert low.tolist() == pytest.approx([0, 0.2366, 0.7225], abs=1e-4)
+    assert high.tolist() == pytest.approx([0.2775, 0.7634, 1], abs=1e-4)
 
 
 @pytest.mark.parametrize("seed", range(10))
@@ -155,6 +200,50 @@ def test_the_laws():
     assert scaling.fit_power_law({n: 9 * n**-0.1 for n in (5, 50, 99)}) == pytest.approx((9, -0.1))
 
 
-def test_scaling_script(tiny_gpt2, tmp_path):
-    code, out = run_script("ch05/extras/scaling.py", *QUICK, "--more-text", "sample")
-    assert code == 0 and "Fit: loss =" in out and list(tmp_path.rglob("scaling.png"))
+def test_scaling_fits_the_losses_that_it_shows(tiny_gpt2, tmp_path, more_text):
+    code, out = run_script("ch05/extras/scaling.py", *QUICK, "--effort", 0.01, *more_text)
+    rows = {int(n.replace(",", "")): float(v) for n, v in re.findall(r"\n([\d,]+) +([\d.]+)", out)}
+    fit = [float(number) for number in re.search(r"= ([\d.]+) D\^(-?\d\.\d+)", out).groups()]
+    assert code == 0 and len(rows) >= 3 and list(tmp_path.rglob("scaling.png"))
+    assert fit == pytest.approx(scaling.fit_power_law(rows), abs=0.02)
+
+
+def test_finetuning_starts_from_the_given_weights_and_is_a_run(
+    tiny_gpt2, tmp_path, monkeypatch, sample
+):
+    monkeypatch.setattr(Settings, "model_config", lambda settings: tiny_gpt2.cfg)
+    options = (
+        "--text",
+        "sample",
+        "--device",
+        "cpu",
+        "--max-steps",
+        10,
+        "--lr",
+        0.01,
+        "--batch-size",
+        2,
+    )
+    code, out = run_script("ch05/extras/finetune.py", *options, "--export", tmp_path / "out")
+    (folder,) = (tmp_path / "runs").iterdir()
+    windows, (before, after) = make_windows(sample.val, 128), (row[3] for row in losses(folder))
+    assert code == 0 and before == pytest.approx(cross_entropy(tiny_gpt2, *windows), abs=1e-5)
+    assert before > after == pytest.approx(cross_entropy(load_model(folder), *windows), abs=1e-5)
+    shares = [int(share) for share in re.findall(r"\d\.\d{3} +(-?\d+)%", out)]
+    assert sum(shares[:3]) == pytest.approx(shares[3], abs=2) and shares[3] == 100
+    sampled = run_script("ch05/05_decoding.py", "--run", folder, "--temperature", 0, "--tokens", 3)
+    assert printable(greedy_text(load_model(folder), sample.prompt, 3)) in sampled.out
+    (tmp_path / "out/config.json").write_text("mine")
+    assert "not ours" in refusal("ch05/extras/finetune.py", *options, "--export", tmp_path / "out")
+
+
+@pytest.mark.parametrize("tied", [True, False])
+def test_transformers_loads_an_export_to_the_same_logits(tmp_path, tied):
+    transformers = pytest.importorskip("transformers")
+    model = small_model(vocab_size=50257, tie_weights=tied)
+    export(model, tmp_path)
+    text = "The Time Traveller’s 時"
+    ids = transformers.AutoTokenizer.from_pretrained(tmp_path)(text, return_tensors="pt").input_ids
+    assert torch.equal(ids[0], encode(text))
+    theirs = transformers.AutoModelForCausalLM.from_pretrained(tmp_path)
+    torch.testing.assert_close(theirs(ids).logits, model(ids), atol=1e-4, rtol=1e-4)

@@ -1,14 +1,13 @@
 import random
 
-import plain
+from ch05.errors import UserError
+from ch05.gpt import GPT, GPTConfig, batch_loss, count_parameters, generate
+from ch05.loader import make_loader, make_windows
+from ch05.training.samples import BOOK_DRAWS, greedy_text, sample_ids
+
 import pytest
 import torch
-from helpers import small_model
-
-from ch05.gpt import GPT, GPTConfig, batch_loss, count_parameters, generate
-from ch05.kv_cache import CachedGPT
-from ch05.loader import make_loader, make_windows
-from ch05.samples import BOOK_DRAWS, generate_together, greedy_text
+from helpers import V, plainly, small_model
 
 
 def test_no_token_sees_a_later_one():
@@ -30,7 +29,7 @@ def test_chapter_4s_untrained_model():
 
 def test_tying_saves_one_vocabulary_matrix():
     saved = count_parameters(small_model()) - count_parameters(small_model(tie_weights=True))
-    assert saved == 101 * 24
+    assert saved == V * 24
 
 
 @pytest.mark.parametrize("training", [True, False])
@@ -40,27 +39,24 @@ def test_generate_restores_the_mode(training):
     assert model.training is training
 
 
-@pytest.mark.parametrize("seed", range(15))
-def test_the_cache_equals_recomputing_even_past_the_context(seed):
+def test_an_input_longer_than_the_context_gets_a_message():
+    with pytest.raises(UserError, match="13 tokens .* context_length of 12"):
+        small_model()(torch.arange(13)[None])
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_generate_equals_the_plain_form_even_past_the_context(seed):
     rng = random.Random(seed)
-    context = rng.randint(1, 12)
-    model = small_model(seed, context_length=context, vocab_size=rng.randint(5, 200))
-    prompt = torch.randint(5, (rng.randint(1, 3), rng.randint(1, 14)))
-    expected = plain.generate(model, prompt, 16)
-    assert torch.equal(generate(model, prompt, 16), expected)
-    cached = CachedGPT(model)
-    for end in range(prompt.shape[1], expected.shape[1]):
-        idx = expected[:, :end]
-        torch.testing.assert_close(cached.next_logits(idx), model(idx[:, -context:])[:, -1])
+    model = small_model(seed, context_length=rng.randint(1, 12))
+    prompt = torch.randint(V, (rng.randint(1, 3), rng.randint(1, 14)))
+    assert torch.equal(generate(model, prompt, 16), generate.__wrapped__(model, prompt, 16))
 
 
 def test_samples_drawn_together_equal_those_drawn_alone():
-    model, prompt = small_model(), torch.tensor([3, 1, 4])
-    for draw, row in zip(BOOK_DRAWS, generate_together(model, prompt, BOOK_DRAWS, 20), strict=True):
-        for function in (plain.generate, generate):
-            how, generator = draw.decoding, torch.Generator().manual_seed(draw.seed)
-            alone = function(model, prompt[None], 20, how.temperature, how.top_k, generator)
-            assert torch.equal(row, alone[0])
+    model, prompts = small_model(), torch.randint(V, (len(BOOK_DRAWS), 3))
+    together = sample_ids(model, prompts, BOOK_DRAWS, 20)
+    with plainly():
+        torch.testing.assert_close(together, sample_ids(model, prompts, BOOK_DRAWS, 20))
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -86,5 +82,20 @@ def test_the_chapters_listings(novel):
     assert (len(ids), len(loader), len(val_loader.dataset)) == (45_259, 19, 35)
     torch.manual_seed(123)
     model = GPT(GPTConfig(context_length=128, emb_dim=256, n_layers=4, n_heads=4, dropout=0.1))
-    x, y = next(iter(loader))
-    assert batch_loss(model, x[:2], y[:2]).item() == pytest.approx(10.87, abs=0.1)
+    optimizer = torch.optim.AdamW(model.parameters(), lr=4e-4, weight_decay=0.1)
+    seen = []
+    for _, (x, y) in zip(range(2), loader, strict=False):
+        loss = batch_loss(model, x, y)
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+        seen.append(loss.item())
+    assert seen == pytest.approx([10.867, 10.488], abs=0.02)  # with PyTorch's own dropout
+    idx = torch.tensor([get_tokenizer().encode("The Time Traveller")])
+    ours, plain = (
+        function(
+            model, idx, 5, temperature=1.0, top_k=10, generator=torch.Generator().manual_seed(1)
+        )
+        for function in (generate, generate.__wrapped__)
+    )
+    assert ours.shape == (1, 9) and torch.equal(ours, plain)

@@ -1,42 +1,82 @@
+from importlib import import_module
 from itertools import islice
+
+from ch05.evaluation import mean_loss
+from ch05.loader import make_loader
+from ch05.settings import Settings
+from ch05.show.report import Report, as_number, same_text
+from ch05.training import dropout
+from ch05.training.corpus import Corpus
+from ch05.training.dropout import BookDropout
+from ch05.training.schedule import Schedule
 
 import pytest
 import torch
+from torch import nn
 
-from ch05.book_dropout import keep_masks, use_book_dropout
-from ch05.corpus import Corpus
-from ch05.evaluation import mean_loss
-from ch05.gpt import GPT
-from ch05.report import Report, as_number, same_text
-from ch05.schedule import Schedule
-from ch05.settings import Settings
-from ch05.training import make_optimizer, train_step
-
+chapter = import_module("ch05.03_train")
 DEVICES = ["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"]
+FIRST = [4, 41, 58, 68, 71, 76, 98, 102, 109, 116]
+SECOND = [0, 14, 50, 51, 52, 55, 67, 89, 97, 101, 102, 109, 116]
+
+
+def dropped(layer, size, device="cpu"):
+    return (layer(torch.ones(size, device=device)) == 0).nonzero().flatten().tolist()
+
+
+def book_schedule(corpus):
+    return Schedule(corpus, Settings(), make_loader(corpus.train, 128, 16, shuffle=True))
 
 
 @pytest.mark.parametrize("device", DEVICES)
 def test_philox_vector(device):
-    first, second = keep_masks([128, 128], 0, 0.1, 123, torch.device(device))
-    assert (~first).nonzero().flatten().tolist() == [4, 41, 58, 68, 71, 76, 98, 102, 109, 116]
-    dropped = [0, 14, 50, 51, 52, 55, 67, 89, 97, 101, 102, 109, 116]
-    assert (~second).nonzero().flatten().tolist() == dropped
-    assert torch.equal(keep_masks([127], 128, 0.1, 123, torch.device(device))[0], second[:127])
+    BookDropout(layer := nn.Dropout(0.1), 123)
+    assert [dropped(layer, size, device) for size in (128, 127)] == [FIRST, SECOND]
+
+
+def test_each_dropout_has_its_own_rate():
+    BookDropout(layers := nn.Sequential(nn.Dropout(0.9), nn.Dropout(0.0), nn.Dropout(0.5)), 1)
+    shares = [len(dropped(layer, 20_000)) / 20_000 for layer in layers]
+    assert shares == pytest.approx([0.9, 0, 0.5], abs=0.01)
+    assert layers[2](torch.ones(99)).max() == 2
+
+
+def test_drawing_a_steps_masks_ahead_as_on_cuda_changes_nothing(monkeypatch):
+    def masks():
+        BookDropout(layers := nn.Sequential(nn.Dropout(0.3), nn.Dropout(0.6)), 5)
+        steps = [(50, 70), (50, 70), (50, 70), (50, 33), (21, 70), (50,), (50, 70)]
+        return [dropped(*call) for sizes in steps for call in zip(layers, sizes, strict=False)]
+
+    one_by_one = masks()
+    monkeypatch.setattr(dropout, "draws_ahead", lambda device: True)
+    assert masks() == one_by_one
+
+
+def test_a_run_resumed_on_a_mac_goes_on_with_the_stream(monkeypatch):
+    monkeypatch.setattr(dropout, "has_the_books_dropout", lambda device: True)
+    fresh = BookDropout(layer := nn.Dropout(0.1), 123)
+    dropped(layer, 128)  # the device's own dropout, which is counted
+    BookDropout(layer := nn.Dropout(0.1), 123).load_state_dict(fresh.state_dict())
+    assert dropped(layer, 128) == SECOND
 
 
 def test_batch_order():
-    numbered = Corpus("as long as the novel", torch.arange(45_259))
-    steps = list(Schedule(numbered, Settings()).steps())
-    firsts = {n: (steps[n].batch[0][:4, 0] // 128).tolist() for n in (1, 2, 20)}
-    assert firsts == {1: [84, 240, 258, 125], 2: [239, 80, 268, 291], 20: [125, 158, 19, 251]}
+    schedule = book_schedule(Corpus("as long as the novel", torch.arange(45_259)))
+    steps, firsts = [schedule.step(0)], [None]
+    for _ in range(30):
+        for x, _ in schedule.train_loader:
+            firsts.append((x[:4, 0] // 128).tolist())
+            steps.append(schedule.step(len(steps)))
+    expected = {1: [84, 240, 258, 125], 2: [239, 80, 268, 291], 20: [125, 158, 19, 251]}
+    assert {n: firsts[n] for n in expected} == expected
     assert [len(step.measure_on[0]) for step in steps if step.measure_on] == [318] + [304] * 57
     assert [steps[n].epoch for n in (0, 19, 20, 250, 570)] == [0, 1, 2, 14, 30]
 
 
 def test_a_longer_text_is_not_measured_more_for_each_step():
     def windows_per_step(tokens):
-        schedule = Schedule(Corpus("", torch.arange(tokens)), Settings())
-        measured = next(step.measure_on for step in schedule.steps(after=0) if step.measure_on)
+        schedule = book_schedule(Corpus("", torch.arange(tokens)))
+        measured = schedule.step(schedule.interval).measure_on
         return (len(measured[0]) + len(schedule.val_windows[0])) / schedule.interval
 
     assert max(map(windows_per_step, (90_000, 452_590, 9_000_000))) <= windows_per_step(45_259)
@@ -44,14 +84,16 @@ def test_a_longer_text_is_not_measured_more_for_each_step():
 
 @pytest.mark.parametrize("device", DEVICES)
 def test_first_waypoints(novel, device):
-    settings, schedule = Settings(), Schedule(novel, Settings())
-    torch.manual_seed(settings.seed)
-    model = GPT(settings.model_config()).to(device)
+    settings, schedule = Settings(), book_schedule(novel)
+    model = chapter.new_model(settings).to(device)
     assert mean_loss(model, *schedule.val_windows) == pytest.approx(10.8746, abs=1e-4)
-    use_book_dropout(model, settings.batch_size, settings.seed)
-    optimizer = make_optimizer(model, settings.lr, settings.weight_decay)
-    losses = [train_step(model, optimizer, *s.batch) for s in islice(schedule.steps(after=0), 2)]
-    assert losses == pytest.approx([10.8668, 10.4881], abs=1e-4)
+    BookDropout(model, settings.seed)
+    optimizer = chapter.make_optimizer(model, settings)
+    steps = chapter.training_steps(model, optimizer, schedule.train_loader, 1)
+    losses = [loss.item() for loss in islice(steps, 10)]
+    assert losses[:2] == pytest.approx([10.8668, 10.4881], abs=1e-4)
+    measured = schedule.losses(model, schedule.step(10).measure_on)
+    assert measured == pytest.approx((9.2228, 9.2523), abs=2e-4)
 
 
 def report_of_the_books_values():

@@ -5,47 +5,34 @@ import subprocess
 import sys
 from dataclasses import replace
 
+from ch05.errors import UserError
+from ch05.evaluation import mean_loss
+from ch05.files import writing
+from ch05.settings import PRESETS, Settings
+from ch05.training import autosave, load_model
+from ch05.training.corpus import Corpus
+from ch05.training.folders import find_run
+from ch05.training.opening import default_folder, open_run
+from ch05.training.run import Run
+from ch05.training.schedule import validation_windows
+
 import pytest
 import torch
-from helpers import ROOT, TINY, refusal, run_script
+from helpers import ROOT, TINY, TRAIN, assert_same_run, losses, refusal, run_script
 
-from ch05 import autosave, training
-from ch05.corpus import Corpus
-from ch05.evaluation import mean_loss
-from ch05.history import read_history
-from ch05.run_folders import default_folder, find_run, open_run
-from ch05.schedule import Schedule
-from ch05.settings import Settings
-
-TRAIN = "ch05/03_train.py"
-
-
-def losses(folder):
-    return [row[:4] for row in read_history(folder / "history.csv")]
-
-
-def assert_same_run(folder, other):
-    assert losses(folder) == losses(other)
-    first, second = find_run(folder), find_run(other)
-    assert first.samples == second.samples
-    torch.testing.assert_close(first.final_weights, second.final_weights, rtol=0, atol=0)
+posix_only = pytest.mark.skipif(os.name == "nt", reason="needs POSIX signals")
 
 
 def press_ctrl_c(monkeypatch, during_step):
-    steps, real = [], training.train_step
+    real, pressed = autosave.Autosave.advance, []
 
-    def train_step(*arguments):
-        steps.append(None)
-        if len(steps) == during_step:
+    def advance(self, number):
+        if number == during_step and not pressed:
+            pressed.append(True)
             signal.raise_signal(signal.SIGINT)
-        return real(*arguments)
+        return real(self, number)
 
-    monkeypatch.setattr(training, "train_step", train_step)
-
-
-@pytest.fixture
-def finished(trained, tmp_path):
-    return shutil.copytree(trained, tmp_path / "finished")
+    monkeypatch.setattr(autosave.Autosave, "advance", advance)
 
 
 def test_history_columns(trained):
@@ -58,10 +45,12 @@ def test_patience_stops_and_keeps_the_best_weights(tmp_path):
     options = "--max-steps", 400, "--lr", 0.2, "--patience", 2, "--run", tmp_path
     assert "Stopped early" in run_script(TRAIN, *TINY, *options).out
     run = find_run(tmp_path)
-    assert run.step == run.best.step + 20 < 400
-    windows = Schedule(run.corpus, run.settings).val_windows
-    for weights, row in ((run.best_weights, run.best), (run.final_weights, run.history[-1])):
-        assert mean_loss(run.model(weights), *windows) == pytest.approx(row.val_loss, abs=1e-5)
+    assert 20 < run.step == run.best.step + 20 < 400
+    windows = validation_windows(run.corpus, run.settings)
+    for weights, row in (("best", run.best), ("final", run.history[-1])):
+        model = load_model(tmp_path, weights)
+        assert not model.training
+        assert mean_loss(model, *windows) == pytest.approx(row.val_loss, abs=1e-5)
 
 
 def test_a_nan_loss_stops_and_keeps_the_best_weights(tmp_path):
@@ -77,14 +66,15 @@ def test_ctrl_c_saves_and_the_run_resumes_exactly(trained, tmp_path, monkeypatch
     assert run_script(TRAIN, *TINY, "--run", tmp_path).code == 130
     assert f"Resuming after step {step}" in run_script(TRAIN, *TINY, "--run", tmp_path).out
     assert_same_run(tmp_path, trained)
+    assert find_run(tmp_path).samples == find_run(trained).samples
     assert not (tmp_path / "unfinished.pt").exists()
 
 
 def test_a_kill_during_a_save_leaves_a_run_that_resumes(trained, tmp_path):
     program = """
 import os, runpy, sys, torch
-from ch05 import autosave
-autosave.SAVE_EVERY_SECONDS = 0
+from ch05.training import autosave
+autosave.SAVE_WITHIN_SECONDS = 0
 real = torch.save
 def save(contents, file):
     if contents["step"] == 5:
@@ -97,6 +87,7 @@ runpy.run_path(sys.argv.pop(1), run_name="__main__")
     assert subprocess.run(command, capture_output=True).returncode in (9, -9)
     assert "Resuming after step 4" in run_script(TRAIN, *TINY, "--run", tmp_path).out
     assert_same_run(tmp_path, trained)
+    assert not list(tmp_path.glob("*.partial"))
 
 
 def test_a_full_disk_leaves_the_previous_checkpoint(tmp_path, monkeypatch):
@@ -108,7 +99,7 @@ def test_a_full_disk_leaves_the_previous_checkpoint(tmp_path, monkeypatch):
             file.truncate(100)
             raise OSError(28, os.strerror(28))
 
-    monkeypatch.setattr(autosave, "SAVE_EVERY_SECONDS", -1)
+    monkeypatch.setattr(autosave, "SAVE_WITHIN_SECONDS", -1)
     monkeypatch.setattr(torch, "save", save)
     assert "disk full" in refusal(TRAIN, *TINY, "--run", tmp_path)
     assert find_run(tmp_path).step == 2
@@ -116,16 +107,18 @@ def test_a_full_disk_leaves_the_previous_checkpoint(tmp_path, monkeypatch):
 
 
 def test_a_finished_run_is_shown_and_not_trained_again(finished, monkeypatch):
-    monkeypatch.setattr(training, "train_step", None)
+    monkeypatch.setattr(autosave.Autosave, "advance", None)
     code, out = run_script(TRAIN, *TINY, "--run", finished)
     assert code == 0 and "already finished" in out and "Watching it learn" in out
 
 
-def test_restart_keeps_the_finished_run_until_it_has_a_new_one(finished, trained, monkeypatch):
+@pytest.mark.parametrize("again", [[], ["--restart"]])
+def test_a_restart_keeps_the_finished_run_and_resumes(finished, trained, monkeypatch, again):
     press_ctrl_c(monkeypatch, 2)
     assert run_script(TRAIN, *TINY, "--run", finished, "--restart").code == 130
     assert_same_run(finished, trained)
-    assert "Resuming after step 2" in run_script(TRAIN, *TINY, "--run", finished).out
+    assert "Resuming after step 2" in run_script(TRAIN, *TINY, "--run", finished, *again).out
+    assert_same_run(finished, trained)
 
 
 @pytest.mark.parametrize("restart", [[], ["--restart"]])
@@ -148,21 +141,27 @@ def test_two_writers_cannot_share_a_run(sample, tmp_path):
 
 
 def test_folder_names(sample):
-    name = default_folder(sample, Settings(lr=0.001, tie_weights=True)).name
-    assert name == f"sample-{sample.fingerprint[:6]}_lr-0.001_tie-weights"
+    def name(corpus, settings):
+        return default_folder(Run(None, corpus, settings)).name
+
+    label = f"sample-{sample.fingerprint[:6]}"
+    assert name(sample, Settings(lr=0.001, tie_weights=True)) == f"{label}_lr-0.001_tie-weights"
+    assert name(sample, replace(PRESETS["quick"], n_layers=4)) == f"{label}_quick_n-layers-4"
     odd = Corpus("../a:b*\x1b[0m.txt", sample.ids)
-    assert default_folder(odd, Settings()).name == f"a-b-0m-{sample.fingerprint[:6]}"
-    shorter = replace(sample, ids=sample.ids[1:])
-    assert default_folder(shorter, Settings()) != default_folder(sample, Settings())
+    assert name(odd, Settings()) == f"a-b-0m-{sample.fingerprint[:6]}"
+    assert name(replace(sample, ids=sample.ids[1:]), Settings()) != label
 
 
-@pytest.mark.parametrize("damage", ["truncated", "empty", "not ours", "newer"])
+@pytest.mark.parametrize("damage", ["truncated", "empty", "zeroed", "not ours", "newer"])
 def test_unreadable_checkpoints_get_a_message_and_are_left_alone(finished, damage):
     path = finished / "finished.pt"
     if damage in ("truncated", "empty"):
         path.write_bytes(path.read_bytes()[: 5000 if damage == "truncated" else 0])
+    elif damage == "zeroed":
+        data = path.read_bytes()
+        path.write_bytes(data[:500_000] + bytes(4096) + data[504_096:])
     else:
-        torch.save({"format": "ch05", "version": 2} if damage == "newer" else torch.ones(1), path)
+        torch.save({"format": "ch05", "version": 3} if damage == "newer" else torch.ones(1), path)
     before = path.read_bytes()
     for command in (["ch05/05_decoding.py"], [TRAIN, *TINY]):
         assert ("newer" if damage == "newer" else "damaged") in refusal(*command, "--run", finished)
@@ -205,6 +204,109 @@ def test_format_1_from_another_device_opens(tmp_path, monkeypatch):
         torch.save(stored, tmp_path / "finished.pt")
     run = find_run(tmp_path)
     assert (run.best.val_loss, run.samples, run.settings.lr) == (4.0, {11: "text"}, 0.1)
-    assert run.model(run.best_weights).head.weight.eq(1).all()
+    assert run.model_with("best").head.weight.eq(1).all()
     run.save()
-    assert torch.load(tmp_path / "finished.pt", weights_only=True).keys() == stored.keys()
+    format_2 = torch.load(tmp_path / "finished.pt", weights_only=True)
+    assert format_2.keys() == stored.keys() | {"edits", "restarted", "saved_at"}
+
+
+FORMAT_1 = ROOT / "tests/format_1"  # written by commit 7f6f761, with these options
+FORMAT_1_OPTIONS = [*TINY, "--emb-dim", 3, "--n-heads", 1, "--tie-weights"]
+
+
+def test_an_unfinished_run_in_format_1_resumes_to_the_same_losses(tmp_path):
+    shutil.copy(FORMAT_1 / "unfinished.pt", tmp_path)
+    assert "Resuming after step 23" in run_script(TRAIN, *FORMAT_1_OPTIONS, "--run", tmp_path).out
+    for ours, theirs in zip(losses(tmp_path), losses(FORMAT_1), strict=True):
+        assert ours == pytest.approx(theirs, abs=2e-5)
+
+
+def test_a_finished_run_in_format_1_samples_and_plots(tmp_path):
+    for name in ("finished.pt", "history.csv"):
+        shutil.copy(FORMAT_1 / name, tmp_path)
+    run = find_run(tmp_path)
+    out = run_script(
+        "ch05/05_decoding.py", "--run", tmp_path, "--temperature", 0, "--tokens", 30
+    ).out
+    assert run.samples[30] in out
+    assert "already finished" in run_script(TRAIN, *FORMAT_1_OPTIONS, "--run", tmp_path).out
+    assert (tmp_path / "loss.png").exists() and not (tmp_path / "history-2.csv").exists()
+    longer = *FORMAT_1_OPTIONS, "--run", tmp_path, "--max-steps", 40
+    assert "Leave out --run" in refusal(TRAIN, *longer)
+
+
+@pytest.mark.parametrize(
+    "shorter", [("--max-steps", 20), ("--max-steps", 13), ("--epochs", 1, "--max-steps", 30)]
+)
+def test_a_finished_run_trains_on_to_the_unbroken_runs_losses(trained, tmp_path, shorter):
+    assert run_script(TRAIN, *TINY, *shorter, "--run", tmp_path).code == 0
+    assert "Resuming" in run_script(TRAIN, *TINY, "--run", tmp_path).out
+    assert_same_run(tmp_path, trained)
+    assert "max_steps 30 (now 20)" in refusal(TRAIN, *TINY, "--max-steps", 20, "--run", tmp_path)
+
+
+@posix_only
+@pytest.mark.parametrize("event", ["SIGTERM", "SIGHUP", "a closed pipe"])
+def test_other_endings_save_as_ctrl_c_does(tmp_path, event):
+    command = [sys.executable, ROOT / TRAIN, *TINY, "--max-steps", "400", "--run", tmp_path]
+    with subprocess.Popen(
+        command,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_DFL),
+    ) as process:
+        while not process.stdout.readline().startswith(b"step   10"):
+            assert process.poll() is None
+        if event.startswith("SIG"):
+            process.send_signal(getattr(signal, event))
+        else:
+            process.stdout.close()
+        said = process.stderr.read().decode()
+    run = find_run(tmp_path)
+    assert 10 <= run.step < 400 and f"Saved at step {run.step}" in said and "Traceback" not in said
+
+
+def test_no_file_of_the_readers_is_replaced(tmp_path):
+    (tmp_path / "loss.png").write_text("mine")
+    for _ in range(2):
+        assert "loss-2.png" in run_script(TRAIN, *TINY, "--max-steps", 3, "--run", tmp_path).out
+    (tmp_path / "history.csv").write_text("my own columns")
+    assert "history-2.csv" in run_script(TRAIN, *TINY, "--max-steps", 5, "--run", tmp_path).out
+    assert (tmp_path / "loss.png").read_text() == "mine" and not (tmp_path / "loss-3.png").exists()
+    assert (tmp_path / "history.csv").read_text() == "my own columns"
+
+
+def test_files_held_open_as_on_windows_lose_nothing(trained, tmp_path, monkeypatch):
+    def holding(real):
+        def method(path, *arguments, **options):
+            target = arguments[0] if arguments else path
+            if target.name in ("history.csv", "unfinished.pt", "finished.pt") and target.exists():
+                raise PermissionError(13, "The process cannot access the file")
+            return real(path, *arguments, **options)
+
+        return method
+
+    with monkeypatch.context() as patch:
+        for name in ("replace", "unlink"):
+            patch.setattr(type(tmp_path), name, holding(getattr(type(tmp_path), name)))
+        patch.setattr(writing, "PAUSES", ())
+        patch.setattr(autosave, "SAVE_WITHIN_SECONDS", 0)
+        press_ctrl_c(patch, 12)
+        assert run_script(TRAIN, *TINY, "--run", tmp_path).code == 130
+        code, out = run_script(TRAIN, *TINY, "--run", tmp_path)
+        assert code == 0 and "Resuming after step 12" in out and "history-2.csv" in out
+    assert "already finished" in run_script(TRAIN, *TINY, "--run", tmp_path).out
+    assert_same_run(tmp_path, trained)
+
+
+def test_a_damaged_checkpoint_does_not_block_a_restart(finished, trained):
+    (finished / "unfinished.pt").write_bytes(b"half a checkpoint")
+    assert "--restart" in refusal(TRAIN, *TINY, "--run", finished)
+    assert "Training on" in run_script(TRAIN, *TINY, "--run", finished, "--restart").out
+    assert_same_run(finished, trained)
+    assert (finished / "unfinished.damaged-1").read_bytes() == b"half a checkpoint"
+
+
+def test_load_model_defaults_to_the_chapters_run():
+    with pytest.raises(UserError, match="time-machine. Run ch05/03_train.py"):
+        load_model()

@@ -1,11 +1,11 @@
 import math
 import random
 
-import pytest
-import torch
-
 from ch05.errors import UserError
 from ch05.sampling import Decoding
+
+import pytest
+import torch
 
 LOGITS = torch.tensor([0.5, 0.3, 0.15, 0.05]).log()
 
@@ -22,7 +22,6 @@ def test_temperature():
 @pytest.mark.parametrize("temperature", [0, 1e-38, 1e-300, 1e-5])
 def test_a_tiny_temperature_is_greedy(temperature):
     assert Decoding(temperature).probabilities(LOGITS * 30).tolist() == [1, 0, 0, 0]
-    assert Decoding(temperature).choose(LOGITS * 30) == 0
 
 
 def test_top_k():

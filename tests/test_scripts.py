@@ -1,20 +1,27 @@
 import os
+import re
+import signal
 import subprocess
 import sys
 from importlib import import_module
 
+from ch05.files.tokenizer import encode
+from ch05.settings import Settings
+from ch05.show import cli
+from ch05.show.plots import render
+from ch05.show.report import Report
+from ch05.show.terminal import Terminal
+from ch05.show.token_plots import lay_out, plot_next_token, plot_token_losses
+from ch05.training import load_model
+
 import pytest
 import torch
-from helpers import ROOT, TINY, refusal, run_script
-
-from ch05.terminal import Terminal
-from ch05.token_plots import lay_out, plot_next_token, plot_token_losses
-from ch05.tokenizer import encode
+from helpers import ROOT, TINY, TRAIN, losses, refusal, run_script
 
 SCRIPTS = [
     path.relative_to(ROOT).as_posix()
     for path in sorted([*ROOT.glob("ch05/**/*.py"), *ROOT.glob("scripts/*.py")])
-    if "with script()" in path.read_text(encoding="utf-8")
+    if "    with script() as" in path.read_text(encoding="utf-8")
 ]
 AWKWARD = "$\\frac{ [bold]x[/red] :smile: \x1b[2J\x07 _時$"
 
@@ -25,14 +32,27 @@ def test_help(script):
     assert code == 0 and "python " in out
 
 
+def assert_every_digit_matches(report, *groups):
+    expected = {(group, name) for group in groups for name in report.printed[group].values}
+    assert {key: mark for key, (mark, _) in report.marks.items()} == dict.fromkeys(expected, "=")
+
+
 def test_cross_entropy_matches_every_printed_digit():
-    code, out = run_script("ch05/01_cross_entropy.py")
-    assert code == 0 and out.count("0.6918 = 0.6918") == 2 and out.count("!=") == 1  # the legend
+    import_module("ch05.01_cross_entropy").main(report := Report())
+    assert_every_digit_matches(report, "softmax", "four-words")
 
 
 def test_the_novel_matches_every_printed_digit(novel):
-    code, out = run_script("ch05/02_load_data.py")
-    assert code == 0 and "45,259 = 45,259" in out and out.count("!=") == 1
+    import_module("ch05.02_load_data").main(report := Report(), novel, Settings())
+    assert_every_digit_matches(report, "data")
+
+
+def test_offline_the_tour_overfits_the_sample(empty_data, tmp_path):
+    code, out = run_script("ch05/__main__.py", "--quick", "--device", "cpu", "--max-steps", 80)
+    (folder,) = (tmp_path / "runs").iterdir()
+    history = losses(folder)
+    assert code == 0 and folder.name.endswith("_quick_max-steps-80")
+    assert history[-1][3] > min(row[3] for row in history) + 0.15 and "Greedy: always" in out
 
 
 def test_without_the_novel_everything_runs_on_the_sample(empty_data, tmp_path):
@@ -67,6 +87,8 @@ def test_later_steps_name_their_run_or_the_script_to_run_first(script, trained):
         ("--dropout 1", "dropout"),
         ("--patience 0", "patience"),
         ("--seed -1", "seed"),
+        ("--emb-dim 100000000000000000000", "--emb-dim"),
+        ("--emb-dim 40000", "--emb-dim"),
         ("--device tpu", "--device"),
         ("--text nowhere.txt", "nowhere.txt"),
     ],
@@ -80,12 +102,12 @@ def test_a_device_that_is_not_there(monkeypatch):
     assert "--device cuda" in refusal("ch05/03_train.py", "--device", "cuda")
 
 
-@pytest.mark.parametrize("prompt", ["<|endoftext|>", "word " * 100])
+@pytest.mark.parametrize("prompt", ["<|endoftext|>", "word " * 100 + "end"])
 def test_own_samples_repeat_with_their_seed(trained, prompt):
     options = "--run", trained, "--prompt", prompt, "--top-p", 0.9, "--tokens", 8, "--seed"
     first, again, other = (run_script("ch05/05_decoding.py", *options, n).out for n in (1, 1, 2))
     assert prompt in first and first == again
-    assert first.partition(prompt)[2] != other.partition(prompt)[2]
+    assert first.rpartition(prompt)[2] != other.rpartition(prompt)[2]
 
 
 def test_an_empty_prompt(trained):
@@ -120,13 +142,12 @@ def test_a_readers_text_stays_text_in_the_terminal(capsys):
     assert capsys.readouterr().out.count("[bold]x[/red] :smile: \\x1b[2J\\x07") == 4
 
 
-def test_a_readers_text_stays_text_in_figures(tmp_path):
+def test_a_readers_text_stays_text_in_figures():
     ids = encode(AWKWARD)
     assert "".join(word for word, _, _ in lay_out(ids)).endswith("時$")
-    plot_next_token(torch.randn(50257), AWKWARD, [0.5, 1.0], 10, 0.9, tmp_path / "a.svg")
+    svg = render(plot_next_token(torch.randn(50257), AWKWARD, [0.5, 1.0], 10, 0.9), "svg")
     panels = {f"{AWKWARD}{n}": (ids, torch.rand(len(ids))) for n in range(4)}
-    plot_token_losses(panels, tmp_path / "b.svg")
-    assert "\\x1b[2J" in (tmp_path / "a.svg").read_text(encoding="utf-8")
+    assert b"\\x1b[2J" in svg and b"\\x1b" in render(plot_token_losses(panels), "svg")
 
 
 @pytest.mark.parametrize(
@@ -145,3 +166,96 @@ def test_overlay_refusals(tmp_path):
     (tmp_path / "history.csv").write_text("step,epoch,train_loss,val_loss,seconds\n0,0,1,5,2,5,3")
     assert "line 2" in refusal("scripts/plot_losses.py", tmp_path)
     assert ".svg" in refusal("scripts/plot_losses.py", tmp_path, "-o", "a.doc")
+
+
+def test_a_card_that_is_too_old_gives_way_to_the_cpu(monkeypatch, capsys):
+    def fail(*arguments, **options):
+        raise RuntimeError("CUDA error: no kernel image is available for execution on the device")
+
+    monkeypatch.setattr(cli, "present_devices", lambda: ["cuda", "cpu"])
+    monkeypatch.setattr(torch, "ones", fail)
+    assert cli.pick_device().type == "cpu" and "no kernel image" in capsys.readouterr().err
+    assert "--device cpu" in refusal(TRAIN, "--device", "cuda")
+
+
+@pytest.mark.skipif(os.name == "nt", reason="sends a signal")
+def test_ctrl_c_during_the_imports(tmp_path):
+    (tmp_path / "torch.py").write_text(
+        "import time\nprint('importing', flush=True)\ntime.sleep(60)"
+    )
+    for script in [*([ROOT / path] for path in SCRIPTS), ["-m", "ch05"]]:
+        with subprocess.Popen(
+            [sys.executable, *script],
+            env=os.environ | {"PYTHONPATH": str(tmp_path)},
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        ) as process:
+            assert process.stdout.readline() == b"importing\n"
+            process.send_signal(signal.SIGINT)
+            assert (process.wait(), process.stderr.read().strip()) == (130, b"Stopped."), script
+
+
+def test_step_3_says_which_limit_ended_it_and_that_it_diverged():
+    out = run_script(TRAIN, *TINY, "--epochs", 1, "--max-steps", 500, "--lr", 10).out
+    assert re.search(r"Ended by --epochs 1 at step \d+, before --max-steps 500", out)
+    assert "diverging" in out and "No: training diverged" in out
+
+
+def test_a_run_is_set_beside_its_parent_and_is_found_by_name(tmp_path):
+    run_script(TRAIN, *TINY)
+    (parent,) = (tmp_path / "runs").iterdir()
+    out = run_script(TRAIN, *TINY, "--weight-decay", 3).out
+    (child,) = set((tmp_path / "runs").iterdir()) - {parent}
+    bests = [f"{min(row[3] for row in losses(folder)):.3f}" for folder in (parent, child)]
+    assert re.search(r"weight_decay +0.1 +3.0 *\nBest validation loss +{} +{}".format(*bests), out)
+    assert (child / "comparison.png").exists()
+    yardsticks = [
+        float(n) for n in re.findall(r"(?:Uniform|Unigram|Trigram): [a-z ]+([\d.]+)", out)
+    ]
+    assert yardsticks[0] == 10.825 > yardsticks[1] > yardsticks[2]
+    listing = run_script("ch05/__main__.py", "--list").out
+    assert f"{child.name}\n  best {bests[1]}" in listing
+    assert (
+        f"Run: {child}" in run_script("ch05/05_decoding.py", "--run", child.name, "--seed", 1).out
+    )
+    assert run_script("scripts/plot_losses.py", parent.name, child.name).code == 0
+
+
+@pytest.mark.parametrize("weights", ["best", "final"])
+def test_a_prompt_of_ones_own_gets_the_table_and_the_picture(overfitted, weights):
+    options = "--run", overfitted, "--weights", weights, "--prompt", "The tide "
+    out = run_script("ch05/05_decoding.py", *options).out
+    probs = load_model(overfitted, weights)(encode("The tide ")[None])[0, -1].softmax(-1)
+    shown = [float(p) for p in re.findall(r'" +(0\.\d{4})', out)]
+    assert shown == pytest.approx(probs.topk(8).values.tolist(), abs=1e-4)
+    assert "Hint" in out and (overfitted / "own_prompt.png").exists()
+
+
+def test_tokens_show_as_they_come_and_end_with_the_document(trained, monkeypatch, capsys):
+    tokens, printed = iter([*encode("時 x").tolist(), 161, 50256, 0]), []
+
+    def scripted(probs, generator):
+        printed.append(capsys.readouterr().out)
+        return torch.tensor([[next(tokens)]])
+
+    monkeypatch.setattr("ch05.gpt.draw", scripted)
+    step = import_module("ch05.05_decoding")
+    step.own_sample(Report(), step.find_run(trained), "best", "A")
+    assert "".join(printed).endswith("] A時 x") and next(tokens) == 0
+    assert capsys.readouterr().out.startswith("\\xe5<|endoftext|>\n")
+
+
+def test_step_4_on_a_read_only_run(finished, monkeypatch, tmp_path):
+    real = type(finished).open
+
+    def guarded(path, mode="r", *arguments, **options):
+        if path.parent == finished and "r" not in mode:
+            raise PermissionError(13, "Read-only")
+        return real(path, mode, *arguments, **options)
+
+    monkeypatch.setattr(type(finished), "open", guarded)
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    code, out = run_script("ch05/04_overfitting.py", "--run", finished)
+    (picture,) = tmp_path.glob("ch05-*/token_losses.png")
+    assert code == 0 and str(picture) in out

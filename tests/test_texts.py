@@ -2,24 +2,26 @@ import os
 import subprocess
 import sys
 
+from ch05.errors import DownloadError
+from ch05.files import gutenberg
+from ch05.files.paths import SAMPLE
+from ch05.files.text import MAX_BYTES, strip_gutenberg
+from ch05.files.tokenizer import encode
+from ch05.loader import load_book
+from ch05.training.corpus import Corpus, load_corpus
+
 import pytest
 from helpers import ROOT, refusal, run_script
-
-from ch05 import gutenberg
-from ch05.corpus import Corpus, load_corpus
-from ch05.errors import DownloadError
-from ch05.loader import load_book
-from ch05.paths import SAMPLE
-from ch05.text_files import MAX_BYTES, strip_gutenberg
-from ch05.tokenizer import encode
 
 STORY = SAMPLE.read_text(encoding="utf-8").strip()
 START = "*** START OF THE PROJECT GUTENBERG EBOOK A TALE ***"
 END = "*** END OF THE PROJECT GUTENBERG EBOOK A TALE ***"
+HEADER = "The Project Gutenberg eBook of A Tale\n\nTitle: A Tale"
+LICENCE = "\nThe Project Gutenberg licence.\n\nSign up to hear about new eBooks.\n"
 
 
 def ebook(body=STORY):
-    return f"Licence\n{START}\n\n{body}\n\n{END}\nLicence".encode()
+    return f"{HEADER}\n{START}\n\n{body}\n\n{END}\n{LICENCE}".encode()
 
 
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
@@ -43,13 +45,18 @@ def test_utf_8_need_not_be_english_prose(tmp_path, text):
         ("", ""),
         (START, END),
         (
-            "Licence\n***START OF THIS PROJECT GUTENBERG EBOOK A***",
+            f"{HEADER}\n***START OF THIS PROJECT GUTENBERG EBOOK A***",
             "***END OF THIS PROJECT Gutenberg",
         ),
         ("*** START OF THIS PROJECT GUTENBERG EBOOK A LONG\nTITLE ***", END),
-        (START, f"End of Project Gutenberg’s A Tale\n{END}\nLicence"),
+        (START, f"End of Project Gutenberg’s A Tale\n{END}\n{LICENCE}"),
+        (START, f"{END}\n\nAn older licence.\n\nIt names Project Gutenberg\nto its end."),
         (START, f"End of the Project Gutenberg EBook of A Tale\n{END}"),
-        ("Licence\n*END*THE SMALL PRINT! FOR PUBLIC DOMAIN ETEXTS*END*", ""),
+        (
+            "**This is the Project Gutenberg Etext of A**\nTerms\n"
+            "*END*THE SMALL PRINT! FOR PUBLIC DOMAIN ETEXTS*END*",
+            "",
+        ),
     ],
 )
 def test_gutenbergs_markers(before, after):
@@ -65,7 +72,7 @@ def test_several_files_and_a_special_token(tmp_path):
     (tmp_path / "a.txt").write_text("One <|endoftext|>")
     (tmp_path / "b.txt").write_bytes(ebook("Two"))
     corpus = load_corpus([str(tmp_path / "a.txt"), str(tmp_path / "b.txt")])
-    assert corpus.text == "One <|endoftext|>\n\nTwo"
+    assert corpus.text == "One <|endoftext|>\n\nTwo" and corpus.ids.tolist().count(50256) == 1
 
 
 @pytest.mark.parametrize(
@@ -75,11 +82,25 @@ def test_several_files_and_a_special_token(tmp_path):
         (b"PK\x03\x04mimetype", "EPUB"),
         (b"\x89PNG\r\n\x1a\n" + bytes(range(256)) * 20, "not plain text"),
         (b"a" + b" " * 2_000_000 + b"b", "blank characters"),
+        (b"\xef\xbb\xbf<!-- saved -->\n<!DOCTYPE html><p>" + STORY.encode(), "web page"),
+        (("<HTML><body>" + STORY).encode("utf-16"), "web page"),
+        ("“One”\n“Two”\n“Thr".encode() + b"\xe9" + STORY.encode(), "line 3: the byte 0xe9"),
         (b"", "0 tokens"),
         (b"a" + b" a" * 1279, "1,280 tokens, too few for one validation window"),
         (b"a" + b" a" * 2275, "2,276 tokens, too few for one training batch"),
     ],
-    ids=["pdf", "epub", "png", "blank", "empty", "no validation", "no batch"],
+    ids=[
+        "pdf",
+        "epub",
+        "png",
+        "blank",
+        "html",
+        "html16",
+        "stray",
+        "empty",
+        "no validation",
+        "no batch",
+    ],
 )
 def test_unusable_files_are_refused_by_name(tmp_path, data, cause):
     (tmp_path / "mine.txt").write_bytes(data)
@@ -101,7 +122,8 @@ def test_the_size_limit(tmp_path):
 
 def test_the_prompt_suits_the_text(sample):
     assert sample.prompt == "Tide Clerk"
-    assert Corpus("", encode("no capitals here at all " * 9)).prompt == "no capitals"
+    assert Corpus("", encode("no capitals here at all " * 9)).prompt == "no capitals here"
+    assert Corpus("", encode("an extraordinarily long word")).prompt == "an extraordinarily"
 
 
 def test_a_book_is_downloaded_once(server, empty_data):
@@ -152,7 +174,7 @@ def test_the_pinned_copy_needs_the_right_hash(
 
 
 def test_another_edition_runs_with_a_note(server, empty_data):
-    server.pages["/pg35.txt"] = ebook("The Time Machine\n" + STORY), {}
+    server.pages["/pg35.txt"] = ebook("The Time Machine\n" + (STORY * 20)[:179_000]), {}
     code, out = run_script("ch05/02_load_data.py")
     assert code == 0 and "numbers will differ" in out and "179,698" not in out
 
@@ -181,3 +203,83 @@ def test_a_failed_vocabulary_download(server, empty_data, tmp_path, headers):
     assert page in result.stderr and str(empty_data / "gpt2" / "merges.txt") in result.stderr
     files = [path for path in (tmp_path / "hub").rglob("*") if path.is_file()]
     assert not any(b"Log in" in path.read_bytes() for path in files)
+
+
+def test_the_novel_with_another_book_is_not_another_edition(novel):
+    assert not Corpus("", encode(novel.text + STORY)).is_other_edition
+
+
+def test_any_book_has_a_second_address(server, empty_data):
+    server.pages["/mirror/pg36.txt"] = ebook(), {}
+    assert load_corpus(["36"]).text == STORY
+
+
+POLISH = "Mały kot biegł przez łąkę i zjadł rybę.\n" * 300
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        (POLISH, "cp1250"),
+        (POLISH, "iso8859-2"),
+        ("Küçük kedi çayırda koştu ve balığı yedi. Işık söndü.\n" * 300, "cp1254"),
+        ("Маленький кот бежал по лугу и съел рыбу.\n" * 300, "cp1251"),
+        ("小猫跑过草地，吃了一条鱼。时间过得很快。\n" * 300, "gbk"),
+        ("小さな猫が野原を走って、魚を食べました。\n" * 300, "shift_jis"),
+        (STORY.replace("’", "´"), "cp1252"),
+        ("∀x∈ℝ: x² ≥ 0 ⇒ √(x²) = |x|; {a→b} ≠ ∅ §§ ±\n" * 300, "utf-8"),
+    ],
+    ids=lambda value: value if len(value) < 12 else "",
+)
+def test_the_authors_text_comes_back_and_the_encoding_is_named(tmp_path, text, encoding):
+    (tmp_path / "a.txt").write_bytes(text.encode(encoding))
+    corpus = load_corpus([str(tmp_path / "a.txt")])
+    assert corpus.text == text.strip()
+    assert ("was read as" in "".join(corpus.notes)) == (encoding != "utf-8")
+
+
+def test_an_encoding_can_be_named(tmp_path):
+    (tmp_path / "a.txt").write_bytes("Un café".encode("mac_roman"))
+    assert (
+        load_corpus([str(tmp_path / "a.txt"), "sample"], "mac_roman").text == f"Un café\n\n{STORY}"
+    )
+    options = "--text", tmp_path / "a.txt", "--encoding"
+    assert "line 1" in refusal("ch05/02_load_data.py", *options, "utf-8")
+    assert "--encoding elvish" in refusal("ch05/02_load_data.py", *options, "elvish")
+
+
+@pytest.mark.parametrize("joint", ["", "\n", "\n\n\ufeff"])
+def test_ones_own_text_around_a_gutenberg_book_is_kept(joint):
+    text = f"{STORY}{joint}{ebook('Theirs').decode()}Mine again{joint}{ebook('More').decode()}End"
+    assert strip_gutenberg(text) == f"{STORY}\n\nTheirs\n\nMine again\n\nMore\n\nEnd"
+
+
+def test_a_folder_is_read_in_name_order(tmp_path):
+    for name in ("b.txt", "C.TXT", "a.md", "._a.txt", "cover.png"):
+        (tmp_path / name).write_text(name)
+    assert load_corpus([str(tmp_path)]).text == "a.md\n\nb.txt\n\nC.TXT"
+
+
+@pytest.mark.parametrize(
+    "copy",
+    [
+        STORY.encode("utf-16"),
+        ebook(),
+        " ".join(STORY.replace("’", "'").replace("“", '"').split()).encode(),
+        STORY.replace("harbour", "harbor", 2).encode(),
+        STORY[len(STORY) // 2 :].partition("\n")[2].encode(),
+    ],
+    ids=["encoding", "header", "rewrapped", "edition", "a part"],
+)
+def test_a_text_is_used_once_and_the_repeat_is_named(tmp_path, copy):
+    (tmp_path / "again.txt").write_bytes(copy)
+    corpus = load_corpus(["sample", "sample", str(tmp_path / "again.txt")])
+    assert corpus.text == STORY
+    assert any("repeat" in note and "again.txt" in note for note in corpus.notes)
+
+
+def test_an_anthology_loses_only_what_is_held_elsewhere(tmp_path, sample):
+    before, after = (" ".join(f"{word}{n}" for n in range(900)) for word in ("one", "two"))
+    (tmp_path / "all.txt").write_text(f"{before}\n{STORY}\n{after}", encoding="utf-8")
+    more = load_corpus([str(tmp_path / "all.txt")], apart_from=sample).text
+    assert more.startswith(before) and more.endswith(after) and len(more) < len(before + after) + 9

@@ -7,12 +7,11 @@ It measures on the last tenth of the training text, and never sees the validatio
 
 from dataclasses import replace
 
-from ch05.cli import script
-from ch05.corpus import split
-from ch05.extras.experiment import Experiment, experiment_flags, summary
-from ch05.extras.recipe import BEST
-from ch05.loader import make_windows
-from ch05.schedule import spread
+from ch05.extras.parts.experiment import Experiment, experiment_flags, summary
+from ch05.extras.parts.recipe import BEST
+from ch05.loader import make_windows, split
+from ch05.show.cli import script
+from ch05.training.schedule import spread
 
 VARIANTS = {
     "Nothing": BEST,
@@ -28,10 +27,11 @@ VARIANTS = {
 def main(experiment: Experiment) -> None:
     rest, held_out = split(experiment.corpus.train)
     windows = spread(make_windows(held_out, BEST.settings.context_length))
-    rows = []
-    for name, recipe in VARIANTS.items():
-        curves = experiment.curves(rest, recipe, windows)
-        rows.append((name, summary([curve[-1][0] for curve in curves])))
+    curves = experiment.curves([(rest, recipe) for recipe in VARIANTS.values()], windows)
+    rows = [
+        (name, summary([curve[-1][0] for curve in by_seed]))
+        for name, by_seed in zip(VARIANTS, curves, strict=True)
+    ]
     experiment.report.table("One network", ["Left out", "Loss on the held-out slice"], rows)
 
 

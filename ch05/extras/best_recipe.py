@@ -1,4 +1,4 @@
-"""How well can one novel be learned in three minutes? Small networks, mixed with counts.
+"""How well can one novel be learned in a few minutes? Small networks, mixed with counts.
 
     python ch05/extras/best_recipe.py
     python ch05/extras/best_recipe.py --text 36
@@ -6,20 +6,21 @@
 No choice here looks at the validation text. ablation.py shows what each ingredient is worth.
 """
 
+from typing import cast
+
+from ch05.extras.parts.experiment import Experiment, experiment_flags
+from ch05.extras.parts.mixing import AsModel, Mixture, Predictor, Repeats, fit_weights, loss_of
+from ch05.extras.parts.recipe import BEST, train
+from ch05.gpt import GPT
+from ch05.loader import make_windows, split
+from ch05.sampling import Decoding
+from ch05.show.cli import script
+from ch05.training.counts import KneserNey
+from ch05.training.samples import Draw, sample_texts
+from ch05.training.schedule import spread
+
 import torch
 from torch import Tensor
-
-from ch05.cli import script
-from ch05.corpus import split
-from ch05.extras.counts import KneserNey, repeats
-from ch05.extras.experiment import Experiment, experiment_flags
-from ch05.extras.mixing import Predictor, fit_weights, loss_of, mix
-from ch05.extras.recipe import BEST, train
-from ch05.loader import make_windows
-from ch05.samples import NEW_TOKENS
-from ch05.sampling import Decoding
-from ch05.schedule import spread
-from ch05.tokenizer import decode, encode
 
 NETWORKS = 3
 CONTEXT = BEST.settings.context_length
@@ -32,15 +33,7 @@ def train_network(experiment: Experiment, ids: Tensor, number: int) -> Predictor
     with experiment.report.progress(recipe.steps) as show_progress:
         for step, model in train(ids, recipe, experiment.device):  # noqa: B007
             show_progress(step)
-    return model.predict
-
-
-def sample(predict: Predictor, prompt: str, seed: int) -> str:
-    ids, generator = encode(prompt), torch.Generator().manual_seed(seed)
-    for _ in range(NEW_TOKENS):
-        logits = predict(ids[-CONTEXT:])[-1].log()
-        ids = torch.cat([ids, Decoding(temperature=0.8, top_k=40).choose(logits, generator)])
-    return decode(ids)
+    return model
 
 
 def main(experiment: Experiment) -> None:
@@ -51,21 +44,23 @@ def main(experiment: Experiment) -> None:
     rest, held_out = split(corpus.train)
     tuning = spread(make_windows(held_out, CONTEXT))
     first = train_network(experiment, rest, 0)
-    weights = fit_weights([first, KneserNey(rest).predict, repeats], *tuning)
+    weights = fit_weights([first, KneserNey(rest), Repeats()], *tuning)
 
     # Networks that start from different seeds make different mistakes, so average them.
     others = [train_network(experiment, corpus.train, number) for number in range(1, NETWORKS)]
-    network = mix([first, *others], [1 / NETWORKS] * NETWORKS)
-    trigram = KneserNey(corpus.train).predict
-    mixture = mix([network, trigram, repeats], weights)
+    network = Mixture([first, *others], torch.full([NETWORKS], 1 / NETWORKS))
+    trigram = KneserNey(corpus.train)
+    mixture = Mixture([network, trigram, Repeats()], weights)
 
     report.heading("A sample of the mixture (T=0.8, top-k=40)")
-    report.say(sample(mixture, corpus.prompt, experiment.seeds[0]))
+    model = cast(GPT, AsModel(mixture, BEST.settings.model_config()))
+    draw = Draw(Decoding(temperature=0.8, top_k=40), experiment.seeds[0])
+    report.say(*sample_texts(model, corpus.prompt, [draw]).values())
     report.heading("Validation loss")
     report.say("weights: network {:.2f}, trigram {:.2f}, repeats {:.2f}".format(*weights))
     models = {"trigram": trigram, "one network": others[0], "network": network, "mixture": mixture}
-    for name, predict in models.items():
-        report.say(f"{name}: {loss_of(predict, *experiment.validation):.3f}")
+    for name, predictor in models.items():
+        report.say(f"{name}: {loss_of(predictor, *experiment.validation):.3f}")
 
 
 if __name__ == "__main__":

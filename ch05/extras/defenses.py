@@ -9,31 +9,36 @@ To fit in minutes, every network here scores only the tokens it has seen (vocabu
 from collections.abc import Sequence
 from pathlib import Path
 from statistics import mean
+from typing import TYPE_CHECKING
+
+from ch05.evaluation import perplexity
+from ch05.extras.parts.experiment import Experiment, experiment_flags, summary
+from ch05.extras.parts.recipe import Recipe
+from ch05.show.cli import script
+from ch05.show.plots import BLUE, figure, save
+from ch05.training.checkpoint import FINISHED
+from ch05.training.counts import KneserNey
+from ch05.training.edits import present_edits
+from ch05.training.folders import read_run
+from ch05.training.opening import default_folder
+from ch05.training.run import Run
 
 import torch
 from torch import Tensor
 
-from ch05.cli import script
-from ch05.corpus import load_corpus
-from ch05.evaluation import perplexity
-from ch05.extras.counts import KneserNey
-from ch05.extras.experiment import Experiment, experiment_flags, summary
-from ch05.extras.mixing import loss_of
-from ch05.extras.recipe import Recipe
-from ch05.plots import BLUE, figure
-from ch05.run import FINISHED
-from ch05.run_folders import default_folder, find_run
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
-# The better defended a model, the longer it improves. The steps add up to 20 minutes at most.
+# The better defended a model, the longer it improves.
 CHAPTER = Recipe()
-SMALLER = CHAPTER.but(emb_dim=128, n_layers=2, steps=450)
+SMALLER = CHAPTER.but(emb_dim=128, n_layers=2, steps=450, patience=3)
 TIED = SMALLER.but(tie_weights=True, steps=650)
-REGULARIZED = TIED.but(dropout=0.2, weight_decay=2.0, steps=1000)
-MORE_DATA = REGULARIZED.but(steps=1400)
+REGULARIZED = TIED.but(dropout=0.15, weight_decay=1.0, steps=750)
+MORE_DATA = REGULARIZED.but(steps=1100)
 
 
-def plot(rows: dict[str, list[float]], path: Path) -> None:
-    with figure(path) as canvas:
+def plot(rows: dict[str, list[float]]) -> "Figure":
+    with figure() as canvas:
         axes = canvas.subplots()
         for place, losses in enumerate(rows.values()):
             axes.plot([min(losses), max(losses)], [place, place], "|-", color=BLUE)
@@ -42,10 +47,16 @@ def plot(rows: dict[str, list[float]], path: Path) -> None:
             axes.annotate(
                 label, (max(losses), place), (8, 0), textcoords="offset points", va="center"
             )
-        axes.set(yticks=range(len(rows)), yticklabels=list(rows), xlabel="validation loss")
+        axes.set(
+            yticks=range(len(rows)),
+            yticklabels=list(rows),
+            xlabel="validation loss (nats per token; lower is better)",
+            title="What helps against overfitting? Each + adds to the row above",
+        )
         axes.margins(x=0.12)
         axes.invert_yaxis()
         axes.grid(axis="y", linestyle=":")
+    return canvas
 
 
 def main(experiment: Experiment, more_text: Tensor) -> None:
@@ -56,31 +67,33 @@ def main(experiment: Experiment, more_text: Tensor) -> None:
         losses = rows[name] = [loss for loss, _ in results]
         step = round(mean(step for _, step in results)) or ""
         table.append((name, step, summary(losses), f"{perplexity(mean(losses)):.0f}"))
-        report.say(f"{name}: {summary(losses)}")
 
-    chapters_run = default_folder(experiment.corpus, CHAPTER.settings)
+    chapters_run = default_folder(Run(Path(), experiment.corpus, CHAPTER.settings, present_edits()))
     if (chapters_run / FINISHED).exists():
-        best = find_run(chapters_run).best
+        best = read_run(chapters_run, with_weights=False).best
         add("03_train.py's best, for reference", [(best.val_loss, best.step)])
-    curves = experiment.curves(train, CHAPTER, validation)
-    add("Seen tokens only, last step", [curve[-1] for curve in curves])
-    add("+ early stopping", [min(curve) for curve in curves])
-    for name, ids, recipe in [
-        ("+ a smaller model", train, SMALLER),
-        ("+ tied embeddings", train, TIED),
-        ("+ stronger regularization", train, REGULARIZED),
-        ("+ more data", torch.cat([train, more_text]), MORE_DATA),
-    ]:
-        add(name, [min(curve) for curve in experiment.curves(ids, recipe, validation)])
+    changes = {
+        "+ early stopping": (train, CHAPTER),
+        "+ a smaller model": (train, SMALLER),
+        "+ tied embeddings": (train, TIED),
+        "+ stronger regularization": (train, REGULARIZED),
+        "+ more data": (torch.cat([train, more_text]), MORE_DATA),
+    }
+    if not len(more_text):
+        report.say(f"{changes.popitem()[0]}: left out, as --more-text has nothing new")
+    curves = experiment.curves(list(changes.values()), validation)
+    add("The chapter's GPT on seen tokens, last step", [curve[-1] for curve in curves[0]])
+    for name, by_seed in zip(changes, curves, strict=True):
+        add(name, [min(curve) for curve in by_seed])
     for name, order in (("bigram", 2), ("trigram", 3)):
-        add(f"Counts alone: {name}", [(loss_of(KneserNey(train, order).predict, *validation), 0)])
+        add(f"No network: {name} counts", [(KneserNey(train, order).loss(*validation), 0)])
 
     report.table("Defenses", ["Model", "Step", "Validation loss", "Perplexity"], table)
-    plot(rows, experiment.folder / "defenses.png")
-    report.say(f"Saved {experiment.folder / 'defenses.png'}")
+    report.say(f"Saved {save(plot(rows), experiment.folder / 'defenses.png')}")
 
 
 if __name__ == "__main__":
     with script() as report:
         args = experiment_flags(__doc__, more_text=True, seeds=1).parse_args()
-        main(Experiment.from_flags(report, args), load_corpus(args.more_text).ids)
+        experiment = Experiment.from_flags(report, args)
+        main(experiment, experiment.more_text(args))

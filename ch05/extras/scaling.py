@@ -5,22 +5,24 @@ python ch05/extras/scaling.py --laws-only --budget 1e21
 """
 
 import math
-from pathlib import Path
 from statistics import linear_regression, mean
+from typing import TYPE_CHECKING
+
+from ch05.errors import require
+from ch05.evaluation import cross_entropy
+from ch05.extras.parts.experiment import Experiment, experiment_flags, keep, kept, summary
+from ch05.extras.parts.laws import compute_optimal, entry_loss, hoffmann_loss, training_flops
+from ch05.extras.parts.recipe import BEST
+from ch05.show.cli import script
+from ch05.show.plots import BLUE, GREY, draw_level, figure, save
+from ch05.show.report import Report
+from ch05.training.pretrained import load_gpt2
 
 import torch
 from torch import Tensor
 
-from ch05.cli import script
-from ch05.corpus import load_corpus
-from ch05.errors import require
-from ch05.evaluation import mean_loss
-from ch05.extras.experiment import Experiment, experiment_flags, summary
-from ch05.extras.laws import compute_optimal, entry_loss, hoffmann_loss, training_flops
-from ch05.extras.pretrained import load_gpt2
-from ch05.extras.recipe import BEST
-from ch05.plots import BLUE, GREY, draw_level, figure
-from ch05.report import Report
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 ENTRY_GPT3_FLOPS = 3.14e23
 # Parameters, and tokens seen. GPT-2's is a guess: one pass over 40 GB, at 4 bytes a token.
@@ -53,40 +55,49 @@ def fit_power_law(losses: dict[int, float]) -> tuple[float, float]:
     return math.exp(line.intercept), line.slope
 
 
-def plot(losses: dict[int, float], gpt2_loss: float, path: Path) -> None:
+def plot(losses: dict[int, float], gpt2_loss: float) -> "Figure":
     scale, exponent = fit_power_law(losses)
-    with figure(path) as canvas:
+    with figure() as canvas:
         axes = canvas.subplots()
         sizes, fit = list(losses), f"fit: {scale:.1f} D^{exponent:.3f}"
         axes.plot(sizes, [scale * size**exponent for size in sizes], "--", color=GREY, label=fit)
         axes.plot(sizes, list(losses.values()), "o", color=BLUE, label="measured")
         draw_level(axes, gpt2_loss, "GPT-2")
-        axes.set(xscale="log", xlabel="training tokens, D", ylabel="validation loss")
+        axes.set(
+            xscale="log", xlabel="training tokens, D", ylabel="validation loss (nats per token)"
+        )
         axes.set_xticks(sizes, [f"{size:,}" for size in sizes])
         axes.minorticks_off()
+        axes.set_title("What more text buys the same small network")
         axes.legend()
+    return canvas
 
 
 def measure(experiment: Experiment, more_text: Tensor) -> None:
     report, novel, validation = experiment.report, experiment.corpus.train, experiment.validation
-    gpt2_loss = experiment.kept("GPT-2", lambda: mean_loss(load_gpt2(), *validation))
+    gpt2_file = experiment.result_file("GPT-2", *validation)
+    if kept(gpt2_file) is None:
+        keep(gpt2_file, cross_entropy(load_gpt2(), *validation))
+    gpt2_loss = kept(gpt2_file)
     everything = torch.cat([novel, more_text])  # the novel first, then the other books
-    sizes = {int(len(novel) * 2.0**power) for power in range(-3, 3)} | {len(everything)}
     one_batch = BEST.settings.batch_size * BEST.settings.context_length
+    wanted = {int(len(novel) * 2.0**power) for power in range(-3, 2)} | {len(everything)}
+    sizes = sorted(size for size in wanted if one_batch < size <= len(everything))
 
+    # More text gets more steps, and fewer epochs.
+    recipes = [BEST.but(patience=3).scaled((size / len(novel)) ** 0.5) for size in sizes]
+    texts = [everything[:size] for size in sizes]
+    curves = experiment.curves(list(zip(texts, recipes, strict=True)), validation)
     rows, losses = [], {}
-    for size in sorted(size for size in sizes if one_batch < size <= len(everything)):
-        report.say(f"Training on {size:,} tokens")
-        recipe = BEST.scaled((size / len(novel)) ** 0.6)  # more text, more steps, fewer epochs
-        best = [min(curve)[0] for curve in experiment.curves(everything[:size], recipe, validation)]
+    for size, by_seed in zip(sizes, curves, strict=True):
+        best = [min(curve)[0] for curve in by_seed]
         losses[size] = mean(best)
         rows.append((f"{size:,}", summary(best)))
     report.table("Our own measurement", ["Training tokens", "Validation loss"], rows)
     require(len(losses) > 1, "a power law needs more text than this")
     scale, exponent = fit_power_law(losses)
     report.say(f"Fit: loss = {scale:.2f} D^{exponent:.3f}. GPT-2 scores {gpt2_loss:.3f}.")
-    plot(losses, gpt2_loss, experiment.folder / "scaling.png")
-    report.say(f"Saved {experiment.folder / 'scaling.png'}")
+    report.say(f"Saved {save(plot(losses, gpt2_loss), experiment.folder / 'scaling.png')}")
 
 
 if __name__ == "__main__":
@@ -98,4 +109,5 @@ if __name__ == "__main__":
         require(1 <= args.budget < math.inf, "--budget must be a number of FLOPs, at least 1")
         show_laws(report, args.budget)
         if not args.laws_only:
-            measure(Experiment.from_flags(report, args), load_corpus(args.more_text).ids)
+            experiment = Experiment.from_flags(report, args)
+            measure(experiment, experiment.more_text(args))

@@ -1,0 +1,113 @@
+"""Claims about the text that the best weights write."""
+
+from itertools import groupby
+from statistics import mean
+
+from ch05.evidence.finding import Finding, chart, grade
+from ch05.files.tokenizer import encode
+from ch05.gpt import GPT, evaluating
+from ch05.sampling import Decoding
+from ch05.training.run import Run
+from ch05.training.samples import NEW_TOKENS, Draw, sample_ids
+
+import torch
+from torch import Tensor
+
+TEXTS, OPENING, LENGTH = 8, 4, 96
+PHRASE = 4  # tokens
+TEMPERATURES = [0, 0.25, 0.5, 0.75, 1.0, 1.5]
+
+
+def passages(ids: Tensor, length: int) -> Tensor:
+    """From places spread over the text."""
+    spans = ids.unfold(0, min(length, len(ids)), 1)
+    return spans[torch.linspace(0, len(spans) - 1, TEXTS).long()]
+
+
+def write(model: GPT, prompts: Tensor, how: Decoding, tokens: int, first_seed: int = 1) -> Tensor:
+    draws = [Draw(how, first_seed + row) for row in range(len(prompts))]
+    return torch.stack(sample_ids(model, prompts, draws, tokens))
+
+
+def repetition(texts: Tensor) -> float:
+    """The share of a text's phrases that it has already used."""
+    phrases = texts.unfold(1, min(PHRASE, texts.shape[1]), 1)
+    return mean(1 - len(own.unique(dim=0)) / len(own) for own in phrases)
+
+
+def loops(run: Run) -> Finding:
+    """Greedy decoding loops"""
+    model, prompts = run.model_with("best"), passages(run.corpus.ids, OPENING)
+    shares = [repetition(write(model, prompts, Decoding(t), LENGTH)) for t in TEMPERATURES]
+    own = repetition(passages(run.corpus.ids, OPENING + LENGTH))
+    return Finding(
+        ["Temperature", f"Phrases of {PHRASE} tokens that are repeats"],
+        [(t or "0, greedy", f"{share:.1%}") for t, share in zip(TEMPERATURES, shares, strict=True)]
+        + [("Control: the text itself", f"{own:.1%}")],
+        grade(shares[0] - own, 0.2, 0.05),
+        f"{shares[0]:.0%} of greedy phrases are repeats, and {own:.0%} of the text's",
+        "holds if greedy text repeats 20 points more than the text itself",
+        chart(
+            f"Repetition in {TEXTS} texts of {OPENING + LENGTH} tokens",
+            "temperature (0 is greedy)",
+            f"share of {PHRASE}-token phrases that are repeats",
+            {"the model's texts": (TEMPERATURES, shares)},
+            {"the text itself": own},
+        ),
+    )
+
+
+def tail(run: Run) -> Finding:
+    """Sampling lands in the unused tokens every few tokens"""
+    model = run.model_with("best")
+    unused = run.corpus.train.bincount(minlength=model.cfg.vocab_size) == 0
+    tokens = min(64, model.cfg.context_length)
+    prompts = torch.cat([passages(run.corpus.train, 1)] * 2)
+    masses, shares = {}, {}
+    for how in (Decoding(t, k) for k in (None, 10) for t in (0.5, 1.0, 1.5)):
+        texts = write(model, prompts, how, tokens)
+        with evaluating(model):
+            each = [how.probabilities(model(text[None, :-1])) @ unused.float() for text in texts]
+        masses[how] = torch.cat(each).mean().item()
+        shares[how] = unused[texts[:, 1:]].float().mean().item()
+    new = unused[run.corpus.val].float().mean().item()
+    share = shares[Decoding(1.0)]
+    return Finding(
+        ["Decoding", f"Probability of the {unused.sum():,} unused tokens", "Share of the draws"],
+        [(how, f"{masses[how]:.1%}", f"{shares[how]:.1%}") for how in masses]
+        + [("Control: the validation text", "", f"{new:.1%}")],
+        grade(share, 1 / 6, 1 / 20),
+        f"at T=1, one draw in {1 / share:.0f} is an unused token" if share else "at T=1, none is",
+        "holds if one draw in 6 is, at T=1; in part if one in 20",
+        chart(
+            "Draws of tokens that the training text never uses",
+            "temperature",
+            "share of the draws",
+            {
+                name: ([float(h.temperature) for h in hows], [shares[h] for h in hows])
+                for name, k in (("no cut", None), ("top-k=10", 10))
+                if (hows := [how for how in shares if how.top_k == k])
+            },
+            {"validation text": new},
+        ),
+    )
+
+
+def seeds(run: Run) -> Finding:
+    """Samples with one seed share stretches"""
+    model, prompts = run.model_with("best"), encode(run.corpus.prompt).repeat(2 * TEXTS, 1)
+    mild = write(model, prompts, Decoding(1.0), NEW_TOKENS)
+    rows, shares = [], []
+    for name, first_seed in (("The same seed", 1), ("Control: different seeds", 1001)):
+        wild = write(model, prompts, Decoding(1.5), NEW_TOKENS, first_seed)
+        same = (mild == wild)[:, prompts.shape[1] :]
+        runs = (len(list(run)) for row in same.tolist() for equal, run in groupby(row) if equal)
+        shares.append(same.float().mean().item())
+        rows.append((name, f"{shares[-1]:.1%}", max(runs, default=0)))
+    return Finding(
+        [f"{len(prompts)} pairs, T=1 and T=1.5", "Same token in the same place", "Longest stretch"],
+        rows,
+        grade(shares[0] - shares[1], 0.1, 0.03),
+        f"{shares[0]:.0%} of their tokens are shared, against {shares[1]:.0%}",
+        "holds if one seed shares 10 points more than two",
+    )

@@ -1,0 +1,82 @@
+"""Claims about what the final weights have become."""
+
+from ch05.evaluation import accuracy, in_batches, token_losses, top_predictions
+from ch05.evidence.finding import UNTESTED, Finding, Line, chart, grade
+from ch05.gpt import GPT, evaluating
+from ch05.loader import make_windows
+from ch05.training.run import Run
+from ch05.training.schedule import spread, validation_windows
+
+import torch
+from torch import Tensor
+
+TOKENS = 6144  # for each figure
+SHIFTS = [0, 1, 2, 4, 8, 16, 32, 48, 64]
+
+
+def guesses(model: GPT, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+    """The probability that the model gives its top token, and whether that token is right."""
+    with evaluating(model):
+        top = torch.cat([top_predictions(model, inputs) for inputs, _ in in_batches(model, x, y)])
+    return (-token_losses(model, x, top)).exp().flatten(), (top == y).float().flatten()
+
+
+def confidence(run: Run) -> Finding:
+    """Overfitting makes it confidently wrong"""
+    windows = spread(validation_windows(run.corpus, run.settings), TOKENS)
+    rows, gaps = [], []
+    lines: dict[str, Line] = {}
+    for weights, label in (("best", "Control: best"), ("final", "Final")):
+        sure, right = guesses(run.model_with(weights), *windows)
+        wrong_though_sure = ((sure > 0.5) & (right == 0)).float().mean()
+        rows.append((label, *(f"{v:.1%}" for v in (sure.mean(), right.mean(), wrong_though_sure))))
+        gaps.append((sure - right).mean().item())
+        tenths = (sure * 10).long().clamp(max=9)
+        bins = [tenths == tenth for tenth in range(10) if (tenths == tenth).sum() >= 10]
+        lines[f"{weights} weights"] = (
+            [sure[within].mean().item() for within in bins],
+            [right[within].mean().item() for within in bins],
+        )
+    lines["as sure as it is right"] = [0, 1], [0, 1]
+    overfitted = run.history[-1].val_loss > run.best.val_loss + 0.05
+    return Finding(
+        ["Weights, on validation", "Confidence", "Accuracy", "Over 50% sure, and wrong"],
+        rows,
+        grade(gaps[1] - gaps[0], 0.03, 0.01) if overfitted else UNTESTED,
+        f"confidence exceeds accuracy by {100 * gaps[1]:.1f} points, up from {100 * gaps[0]:.1f}"
+        if overfitted
+        else "this run has not overfitted",
+        "holds if that gap grows by 3 points from the best weights to the final ones",
+        chart(
+            "Is the model right as often as it is sure? On validation text",
+            "probability that it gives its top token",
+            "share of those tokens that are right",
+            lines,
+        ),
+    )
+
+
+def memory(run: Run) -> Finding:
+    """Its memory holds only at the windows it trained on"""
+    model, length, train = run.model_with("final"), run.settings.context_length, run.corpus.train
+    tokens = TOKENS if run.settings.preset != "gpt2" else TOKENS // 3
+    shifts = [shift for shift in SHIFTS if len(train) - shift > length]
+    scores = [accuracy(model, *spread(make_windows(train[s:], length), tokens)) for s in shifts]
+    unseen = accuracy(model, *spread(validation_windows(run.corpus, run.settings), TOKENS))
+    lead = scores[0] - unseen
+    kept = (min(scores) - unseen) / max(lead, 1e-9)
+    return Finding(
+        ["Windows shifted by", "Accuracy of the final weights"],
+        [(shift, f"{score:.1%}") for shift, score in zip(shifts, scores, strict=True)]
+        + [("Control: validation", f"{unseen:.1%}")],
+        grade(1 - kept, 0.75, 0.25) if lead > 0.05 else UNTESTED,
+        f"{scores[0]:.0%} in place, {min(scores):.0%} at the worst shift, {unseen:.0%} unseen",
+        "holds if a shift takes three quarters of its lead over validation, in part if a quarter",
+        chart(
+            "What the final model remembers when the windows move",
+            f"tokens by which the {length}-token windows are shifted",
+            "share of next tokens guessed right",
+            {"training text": (shifts, scores)},
+            {"validation": unseen},
+        ),
+    )

@@ -1,0 +1,1 @@
+"""Exercises. README.md says how to do them."""

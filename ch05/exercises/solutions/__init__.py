@@ -1,0 +1,1 @@
+"""One answer to each exercise. Try it yourself first."""

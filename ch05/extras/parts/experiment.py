@@ -1,0 +1,134 @@
+"""What the extras that train have in common: flags, loss curves and kept results."""
+
+import hashlib
+import json
+from argparse import Namespace
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice
+from pathlib import Path
+from statistics import mean
+from typing import Any
+
+from ch05.errors import require
+from ch05.extras.parts.jobs import Curve, Job, run_all
+from ch05.extras.parts.recipe import Recipe
+from ch05.files.gutenberg import fingerprint
+from ch05.files.paths import runs_folder
+from ch05.files.writing import replacing
+from ch05.loader import Windows
+from ch05.settings import Settings
+from ch05.show.cli import pick_device
+from ch05.show.flags import Flags, settings_from
+from ch05.show.report import Report
+from ch05.training.corpus import Corpus, load_corpus
+from ch05.training.definitions import definitions, digest
+from ch05.training.edits import present_edits
+from ch05.training.folders import text_label
+from ch05.training.schedule import validation_windows
+
+import torch
+from torch import Tensor
+
+OTHER_NOVELS = ["36", "159", "5230"]
+# What decides a kept result, besides the question that it answers.
+CODE = [
+    ("ch05.03_train", "training_steps"),
+    ("ch05.03_train", "make_optimizer"),
+    ("ch05.extras.parts.jobs", "Job"),
+    ("ch05.training.pretrained", "load_gpt2"),
+    ("ch05.evaluation", "cross_entropy"),
+]
+
+
+def experiment_flags(doc: str | None, more_text: bool = False, seeds: int = 0) -> Flags:
+    flags = Flags(doc).text().settings("seed").device()
+    flags.add_argument("--effort", type=float, default=1, help="multiply the number of steps")
+    if more_text:
+        meaning = "further training text (default: three more novels by Wells)"
+        flags.add_argument(
+            "--more-text", nargs="+", default=OTHER_NOVELS, metavar="FILE", help=meaning
+        )
+    if seeds:
+        meaning = f"seeds to average over (default: {seeds})"
+        flags.add_argument("--seeds", type=int, default=seeds, help=meaning)
+    return flags
+
+
+@dataclass
+class Experiment:
+    report: Report
+    corpus: Corpus
+    device: torch.device
+    seeds: range
+    effort: float
+
+    @classmethod
+    def from_flags(cls, report: Report, args: Namespace) -> "Experiment":
+        settings, seeds = settings_from(args), getattr(args, "seeds", 1)
+        require(0 < args.effort <= 1000, "--effort must be above 0 and at most 1000")
+        require(seeds >= 1, "--seeds must be at least 1")
+        device, corpus = pick_device(args.device), load_corpus(args.text, args.encoding)
+        corpus.require_enough_for(settings)
+        report.about(corpus)
+        if edited := present_edits().of_weights:
+            report.say(f"You have edited {', '.join(edited)}. No row comes from other code.")
+        return cls(report, corpus, device, range(settings.seed, settings.seed + seeds), args.effort)
+
+    def more_text(self, args: Namespace) -> Tensor:
+        """Less anything that is in the text itself, and so might be in its held-out part."""
+        more = load_corpus(args.more_text, args.encoding, apart_from=self.corpus)
+        for note in more.notes:
+            self.report.say(note)
+        return more.ids
+
+    @cached_property
+    def code(self) -> str:
+        return digest(repr([(name, digest(source)) for name, source in definitions(CODE).items()]))
+
+    @cached_property
+    def validation(self) -> Windows:
+        return validation_windows(self.corpus, Settings())
+
+    @property
+    def folder(self) -> Path:
+        return runs_folder() / "extras" / text_label(self.corpus)
+
+    def result_file(self, question: object, *tokens: Tensor) -> Path:
+        """Each result has a file of its own, so an interrupted script goes on where it stopped."""
+        data = hashlib.sha256(b"|".join(ids.numpy().tobytes() for ids in tokens)).hexdigest()
+        return (
+            self.folder / "results" / f"{fingerprint(f'{question} {data} {self.code}')[:16]}.json"
+        )
+
+    def curves(self, rows: list[tuple[Tensor, Recipe]], windows: Windows) -> list[list[Curve]]:
+        """For each row's tokens and recipe, and each seed: the loss on `windows` in training."""
+        files, jobs = [], {}
+        for ids, recipe in rows:
+            for seed in self.seeds:
+                seeded = recipe.scaled(self.effort).but(seed=seed)
+                files.append(self.result_file(seeded, ids, *windows))
+                if kept(files[-1]) is None:
+                    jobs[files[-1]] = Job(ids, seeded, windows, self.device)
+        with self.report.progress(sum(job.recipe.steps for job in jobs.values())) as show_progress:
+            for file, curve in run_all(jobs, show_progress):
+                keep(file, curve)
+        found = map(kept, files)
+        return [list(islice(found, len(self.seeds))) for _ in rows]
+
+
+def kept(file: Path) -> Any:
+    with suppress(FileNotFoundError, ValueError, KeyError, TypeError):  # absent, or damaged
+        return json.loads(file.read_bytes())["answer"]
+
+
+def keep(file: Path, answer: object) -> None:
+    with replacing(file) as opened:
+        opened.write(json.dumps({"version": 1, "answer": answer}).encode())
+
+
+def summary(losses: list[float]) -> str:
+    """The mean over the seeds, and their range."""
+    text = f"{mean(losses):.3f}"
+    return f"{text} ({min(losses):.3f} to {max(losses):.3f})" if len(losses) > 1 else text

@@ -1,0 +1,1 @@
+"""Disk and network: texts, downloads, the tokenizer, and writing files safely."""

@@ -1,0 +1,52 @@
+"""GPT-2's tokenizer."""
+
+import codecs
+from collections.abc import Callable
+from functools import cache
+
+from ch05.files.hub import SHA256, gpt2_file
+
+import tiktoken
+import torch
+from tiktoken.load import data_gym_to_mergeable_bpe_ranks
+from tiktoken_ext.openai_public import ENDOFTEXT, r50k_pat_str
+from torch import Tensor
+
+
+@cache
+def get_tokenizer() -> tiktoken.Encoding:
+    """The same as `tiktoken.get_encoding("gpt2")`, whose own host many networks block."""
+    merges, vocab = str(gpt2_file("merges.txt")), str(gpt2_file("vocab.json"))
+    ranks = data_gym_to_mergeable_bpe_ranks(
+        merges, vocab, SHA256["merges.txt"], SHA256["vocab.json"]
+    )
+    return tiktoken.Encoding(
+        "gpt2", pat_str=r50k_pat_str, mergeable_ranks=ranks, special_tokens={ENDOFTEXT: len(ranks)}
+    )
+
+
+def encode(text: str) -> Tensor:
+    """Token ids. An "<|endoftext|>" in the text is the one token that GPT-2 has for it."""
+    return torch.tensor(get_tokenizer().encode(text, allowed_special="all"), dtype=torch.long)
+
+
+def decode(ids: Tensor) -> str:
+    """As the book prints text, with U+FFFD for a part of a character."""
+    return get_tokenizer().decode(ids.flatten().tolist())
+
+
+def spell(ids: Tensor) -> str:
+    """With a part of a character as its bytes, such as \\xe5, so that two such tokens differ."""
+    return get_tokenizer().decode(ids.flatten().tolist(), errors="backslashreplace")
+
+
+def speller() -> Callable[[int | None], str]:
+    """Spells tokens as they come. A character split over several goes with the last of them.
+    `None` ends the text."""
+    decoder = codecs.getincrementaldecoder("utf-8")(errors="backslashreplace")
+
+    def spell_next(token: int | None) -> str:
+        data = b"" if token is None else get_tokenizer().decode_single_token_bytes(token)
+        return decoder.decode(data, final=token is None)
+
+    return spell_next

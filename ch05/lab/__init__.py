@@ -1,0 +1,1 @@
+"""What `chapter.ipynb` calls. All but `probes.py` needs the optional `notebook` packages."""

@@ -1,0 +1,130 @@
+"""What all figures share, and the loss curves. Line styles and markers never rely on colour."""
+
+import io
+import math
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import cycle
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ch05.files.writing import write_output
+from ch05.gpt import GPTConfig
+from ch05.show.report import as_number, load_printed
+from ch05.show.terminal import one_line
+from ch05.training.corpus import unigram_entropy
+from ch05.training.history import Evaluation, best_of
+from ch05.training.run import Run
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+# From Okabe and Ito's palette for colour blindness.
+BLUE, ORANGE, GREY = "#0072B2", "#E69F00", "#666666"
+COLOURS = [BLUE, ORANGE, "#000000", "#009E73", "#CC79A7", "#56B4E9", "#D55E00"]
+MARKERS = "osD^vP"
+STYLE: dict[Any, bool] = {
+    "text.parse_math": False,  # a "$" in a reader's book is a dollar sign
+    "text.usetex": False,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "legend.frameon": False,
+}
+
+
+@contextmanager
+def styled() -> Iterator[None]:
+    import matplotlib  # slow to import, and `--help` can do without
+
+    with matplotlib.rc_context(STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from")  # drawn as a box instead
+        yield
+
+
+@contextmanager
+def figure(width: float = 8, height: float = 4.5) -> Iterator["Figure"]:
+    """A figure that needs no display."""
+    from matplotlib.figure import Figure
+
+    with styled():
+        yield Figure(figsize=(width, height), dpi=120, layout="constrained")
+
+
+def render(canvas: "Figure", kind: str = "png") -> bytes:
+    file = io.BytesIO()
+    with styled():
+        canvas.savefig(file, format=kind, bbox_inches="tight")
+    return file.getvalue()
+
+
+def save(canvas: "Figure", path: Path) -> Path:
+    return write_output(path, render(canvas))
+
+
+def short(name: str, length: int = 70) -> str:
+    name = one_line(name)
+    return name if len(name) <= length else f"{name[: length // 2 - 1]}…{name[-length // 2 :]}"
+
+
+def draw_level(axes: "Axes", loss: float, label: str) -> None:
+    axes.axhline(loss, color=GREY, linewidth=0.8, linestyle=":")
+    axes.annotate(
+        f"{label} {loss:.2f}",
+        (1, loss),
+        xycoords=("axes fraction", "data"),
+        xytext=(3, 0),
+        textcoords="offset points",
+        va="center",
+        color=GREY,
+    )
+
+
+def plot_losses(run: Run) -> "Figure":
+    steps, _, train, val, _ = zip(*run.history, strict=True)
+    with figure() as canvas:
+        axes = canvas.subplots()
+        axes.plot(steps, train, "--", color=BLUE, label="training")
+        axes.plot(steps, val, color=ORANGE, linewidth=2, label="validation")
+        best = f"best: {run.best.val_loss:.3f} at step {run.best.step}"
+        axes.axvline(run.best.step, color=GREY, linewidth=0.8, linestyle="-.", label=best)
+        draw_level(axes, math.log(GPTConfig.vocab_size), "uniform")
+        draw_level(axes, unigram_entropy(run.corpus.ids), "unigram")
+        if run.is_book:
+            printed = load_printed()
+            points = printed["untrained"].values | printed["loss"].values
+            x, y = [int(name.split()[1]) for name in points], map(as_number, points.values())
+            axes.plot(x, list(y), "ko", fillstyle="none", label="printed in the book")
+        title = f"Training and validation loss\n{short(run.folder.name)}"
+        axes.set(xlabel="step", ylabel="loss (nats per token)", title=title)
+        axes.set_ylim(bottom=0)
+        canvas.legend(loc="outside lower center", ncols=4)
+    return canvas
+
+
+def plot_overlay(histories: dict[str, list[Evaluation]]) -> "Figure":
+    with figure(11, 4.5 + 0.2 * len(histories)) as canvas:
+        whole, zoomed = canvas.subplots(1, 2)
+        lines, labels = [], []
+        for (name, history), colour, marker in zip(
+            histories.items(), cycle(COLOURS), cycle(MARKERS)
+        ):
+            steps, _, train, val, _ = zip(*history, strict=True)
+            style: dict[str, Any] = {
+                "color": colour,
+                "marker": marker,
+                "markevery": max(1, len(steps) // 8),
+            }
+            whole.plot(steps, train, "--", linewidth=0.8, fillstyle="none", **style)
+            lines += whole.plot(steps, val, **style)
+            zoomed.plot(steps, val, **style)
+            best = best_of(history)
+            labels.append(f"{short(name, 110)}: best {best.val_loss:.3f} at step {best.step}")
+        bests = [best_of(history).val_loss for history in histories.values()]
+        whole.set(title="Validation (solid) and training (dashed)")
+        zoomed.set(title="Validation, near its lowest", ylim=(min(bests) - 0.05, max(bests) + 0.4))
+        for axes in (whole, zoomed):
+            axes.set(xlabel="step", ylabel="loss (nats per token)")
+        canvas.legend(lines, labels, loc="outside lower center", fontsize="small")
+    return canvas

@@ -1,0 +1,121 @@
+"""The decorators. While a decorated function runs, its calls to `F.linear` come here."""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, ParamSpec, TypeVar
+from weakref import WeakSet
+
+from ch05.speed.devices import is_plain
+from ch05.speed.lazy_logits import Logits, Product, name_of, say_slower, worked_out
+from ch05.speed.memory import keep_freed_memory
+from ch05.speed.products import linear
+from ch05.speed.remembered_rows import RememberedRows
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torch.autograd.graph import disable_saved_tensors_hooks
+from torch.overrides import TorchFunctionMode
+
+P = ParamSpec("P")
+R = TypeVar("R")
+WIDE = 4096  # outputs: a vocabulary, if they are also many times the inputs
+
+
+def is_wide(outputs: int, inputs: int = 0) -> bool:
+    return outputs >= WIDE and outputs > 8 * inputs
+
+
+def is_ordinary(tensor: object) -> bool:
+    return type(tensor) in (Tensor, nn.Parameter) and tensor.dtype == torch.float32  # type: ignore[attr-defined]
+
+
+def autograd_is_watched() -> bool:
+    """Activation checkpointing and `torch.func` need PyTorch's own operations."""
+    try:
+        with disable_saved_tensors_hooks("a probe"):
+            return torch._C._are_functorch_transforms_active()
+    except RuntimeError:
+        return True
+
+
+class Faster(TorchFunctionMode):
+    def __init__(self, generating: bool) -> None:
+        super().__init__()
+        self.generating = generating
+        self.remembered: dict[tuple[int, int], RememberedRows] = {}
+        self.put_off: WeakSet[Product] = WeakSet()
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        if torch.compiler.is_compiling():
+            return func(*args, **(kwargs or {}))
+        if func is F.linear and not kwargs:
+            return self.linear(*args)
+        if func is Tensor.matmul and args[1].ndim == 2 and is_wide(*args[1].shape[::-1]):
+            return self.linear(args[0], args[1].T)  # a head written as `x @ weight.T`
+        if func is F.cross_entropy and not isinstance(args[0], Logits):
+            if args[0].is_cpu and is_wide(args[0].shape[-1]):
+                say_slower("this form of the head or the loss")
+        elif args and type(args[0]) is nn.Parameter and self.put_off:
+            self.before_touching(args[0], name_of(func))
+        return func(*args, **kwargs) if kwargs else func(*args)
+
+    def before_touching(self, parameter: Tensor, operation: str) -> None:
+        writes = operation.endswith("_") and operation not in ("__getitem__", "__pow__")
+        if writes or operation in ("data", "detach"):
+            for product in self.put_off:
+                if parameter is product.weight or parameter is product.bias:
+                    product.work_out("changing the head's weights")
+
+    def linear(self, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+        if (
+            not (is_ordinary(x) and is_ordinary(weight) and (bias is None or is_ordinary(bias)))
+            or (x.ndim, weight.ndim) != (3, 2)
+            or (x.shape[2], x.device) != (weight.shape[1], weight.device)
+            or (bias is not None and bias.shape != weight.shape[:1])
+            or not x.numel()
+            or torch.is_autocast_enabled(x.device.type)
+            or (torch.is_grad_enabled() and autograd_is_watched())
+        ):
+            return F.linear(x, weight, bias)  # which also explains a wrong shape
+        if is_wide(*weight.shape):
+            product = Product(x, weight, bias)
+            self.put_off.add(product)
+            return Logits.of(product)
+        if self.generating and not torch.is_grad_enabled() and type(weight) is nn.Parameter:
+            key = id(weight), id(bias)
+            if key not in self.remembered:
+                self.remembered[key] = RememberedRows(weight, bias)
+            return self.remembered[key](x)
+        return linear(x, weight, bias)
+
+
+def speed_up(function: Callable[P, R], generating: bool) -> Callable[P, R]:
+    @wraps(function)
+    def wrapper(*args: P.args, **kwargs: P.kwargs) -> R:
+        tensors = (value for value in (*args, *kwargs.values()) if isinstance(value, Tensor))
+        device = next(tensors, torch.empty(0)).device
+        # A GPU has the bandwidth for whole logits, and loses more by waiting for our checks.
+        gains = device.type == "cpu" or not (generating or torch.is_grad_enabled())
+        if is_plain(device) or not gains or torch.compiler.is_compiling():
+            return function(*args, **kwargs)
+        keep_freed_memory()
+        with Faster(generating) as mode:
+            result = function(*args, **kwargs)
+        for product in mode.put_off:  # logits that outlive the call must not see later weights
+            product.work_out("keeping the logits")
+        return worked_out(result)
+
+    return wrapper
+
+
+def faster(function: Callable[P, R]) -> Callable[P, R]:
+    """For a function that scores windows. Deleting the decorator changes only the time."""
+    return speed_up(function, generating=False)
+
+
+def faster_generation(function: Callable[P, R]) -> Callable[P, R]:
+    """For a function that runs a model on a text again and again as the text grows."""
+    return speed_up(function, generating=True)

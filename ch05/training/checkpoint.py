@@ -1,0 +1,90 @@
+"""The checkpoint file. ch05/README.md documents the format."""
+
+import time
+import zipfile
+from pathlib import Path
+from typing import Any
+
+from ch05.errors import UserError, require
+from ch05.files.writing import remove, replacing
+
+import torch
+
+FORMAT, VERSION = "ch05", 2
+# Two files, so that training again leaves the finished run whole until there is a new one.
+FINISHED, UNFINISHED = "finished.pt", "unfinished.pt"
+Stored = dict[str, Any]
+
+
+class Damaged(UserError):
+    pass
+
+
+def spare_of(path: Path) -> Path:
+    """Where a checkpoint goes while another program holds the last one open."""
+    return path.with_suffix(".spare.pt")
+
+
+def copies(folder: Path, name: str) -> list[Path]:
+    return [path for path in (folder / name, spare_of(folder / name)) if path.exists()]
+
+
+def checkpoints(folder: Path) -> list[Path]:
+    return copies(folder, FINISHED) + copies(folder, UNFINISHED)
+
+
+def newest(paths: list[Path]) -> Path:
+    if len(paths) == 1:
+        return paths[0]
+    return max(reversed(paths), key=lambda path: read(path, whole=False)["saved_at"])
+
+
+def write(folder: Path, stored: Stored) -> None:
+    path = folder / (FINISHED if stored["outcome"] else UNFINISHED)
+    stamp = {"format": FORMAT, "version": VERSION, "saved_at": time.time()}
+    try:
+        with replacing(path, spare_of(path)) as file:
+            torch.save(stored | stamp, file)
+    except (OSError, RuntimeError) as error:  # torch reports a failed write as either
+        raise UserError(
+            f"could not write {path}. Is the disk full? Earlier checkpoints are intact: "
+            "make room and repeat the command"
+        ) from error
+    if stored["outcome"]:
+        for unfinished in copies(folder, UNFINISHED):
+            remove(unfinished)
+
+
+def read(path: Path, whole: bool = True) -> Stored:
+    """If not `whole`, tensors stay on the disk until they are used, and are not checked."""
+    damaged = Damaged(
+        f"{path} is damaged, or is not a ch05 checkpoint. --restart sets it aside and trains again"
+    )
+    with path.open("rb") as file:
+        try:
+            # torch.load does not verify the checksums that torch.save writes.
+            require(not whole or zipfile.ZipFile(file).testzip() is None, "a wrong checksum")
+            stored = torch.load(path, map_location="cpu", weights_only=True, mmap=not whole)
+        except Exception as error:  # a damaged file can fail anywhere in the unpickler
+            raise damaged from error
+    if not isinstance(stored, dict) or stored.pop("format", None) != FORMAT:
+        raise damaged
+    version = stored.pop("version", None)
+    require(version in (1, VERSION), f"{path} needs a newer release of ch05")
+    return from_format_1(stored, path) if version == 1 else stored
+
+
+def from_format_1(stored: Stored, path: Path) -> Stored:
+    resume = {}
+    if stored["resume"]:
+        s = stored["settings"]
+        per_block = s["n_heads"] * s["context_length"] + 2 * s["emb_dim"]
+        per_step = (
+            s["batch_size"] * s["context_length"] * (s["emb_dim"] + s["n_layers"] * per_block)
+        )
+        resume["objects"] = {
+            "optimizer": {"state": stored["resume"]["optimizer"]},
+            "dropout": {"offset": stored["step"] * per_step},
+        }
+    restarted = not stored["outcome"] and path.with_name(FINISHED).exists()
+    return stored | {"resume": resume, "edits": {}, "restarted": restarted, "saved_at": 0.0}

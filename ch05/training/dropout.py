@@ -1,0 +1,105 @@
+"""The dropout masks of the author's Mac, on any device.
+
+On MPS, PyTorch takes dropout's random bits from Philox, which scrambles a counter with the
+seed. That is plain integer arithmetic, so a CPU or a CUDA card can drop the very same elements.
+Every `nn.Dropout` in the model draws from one stream, at its own `p`.
+"""
+
+from bisect import bisect_left
+from collections import deque
+from functools import cache, partial
+from itertools import accumulate
+
+from ch05.speed.devices import draws_ahead, has_the_books_dropout
+from ch05.speed.mode import autograd_is_watched
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+LOW_32 = 0xFFFFFFFF
+ROUNDS = 9  # standard Philox has ten; MPS runs nine
+CPU_COUNTERS = 131072  # few enough to stay in the cache
+
+
+def philox(counters: Tensor, seed: int) -> Tensor:
+    """Four random words of 31 bits for each counter."""
+    key0, key1 = seed >> 32, seed & LOW_32
+    c0, c1 = torch.zeros_like(counters), torch.zeros_like(counters)
+    c2, c3 = counters >> 32, counters & LOW_32
+    for _ in range(ROUNDS):
+        a, b = c0.mul_(0xD2511F53), c2.mul_(0xCD9E8D57)
+        c0 = c1.bitwise_xor_(b >> 32).bitwise_xor_(key0).bitwise_and_(LOW_32)
+        c2 = c3.bitwise_xor_(a >> 32).bitwise_xor_(key1).bitwise_and_(LOW_32)
+        c1, c3 = b, a
+        key0, key1 = key0 + 0x9E3779B9, key1 + 0xBB67AE85
+    return torch.stack([c.int() for c in (c0, c1, c2, c3)], dim=1).bitwise_and_(0x7FFFFFFF)
+
+
+def random_words(sizes: list[int], offset: int, seed: int, device: torch.device) -> list[Tensor]:
+    """A word for each element of calls of these sizes, `offset` elements into the stream."""
+    # A call on N elements reads N / 4 counters, yet moves the stream on by N.
+    starts = accumulate(sizes[:-1], initial=offset)
+    lengths = [(size + 3) // 4 for size in sizes]
+    spans = zip(starts, lengths, strict=True)
+    counters = torch.cat([torch.arange(start, start + n, device=device) for start, n in spans])
+    pieces = counters.split(CPU_COUNTERS) if counters.is_cpu else (counters,)
+    words = [philox(piece, seed) for piece in pieces]
+    calls = (torch.cat(words) if len(words) > 1 else words[0]).split(lengths)
+    return [call.flatten()[:size] for call, size in zip(calls, sizes, strict=True)]
+
+
+@cache
+def first_dropped_word(p: float) -> int:
+    """MPS scales a word to [0, 1] in float32, and keeps the element if that is below 1 - p."""
+    scale, keep = np.float32(4.6566127342e-10), np.float32(1 - p)
+    return bisect_left(range(2**31 - 1), True, key=lambda w: bool(np.float32(w) * scale >= keep))
+
+
+def is_recomputed() -> bool:
+    """Activation checkpointing runs a layer a second time, and needs the same masks then."""
+    return autograd_is_watched() or torch._C._current_graph_task_id() != -1
+
+
+class BookDropout:
+    def __init__(self, model: nn.Module, seed: int) -> None:
+        self.seed, self.offset, self.resumed = seed, 0, False
+        self.first_layer: nn.Dropout | None = None
+        self.sizes: list[int] = []
+        self.drawn: deque[Tensor] = deque()
+        for layer in model.modules():
+            if type(layer) is nn.Dropout:
+                layer.forward = partial(self.drop, layer)  # type: ignore[method-assign]
+
+    def drop(self, layer: nn.Dropout, x: Tensor) -> Tensor:
+        if not layer.training or not 0 < layer.p < 1 or not x.numel():
+            return F.dropout(x, layer.p, layer.training, layer.inplace)
+        if not torch.is_grad_enabled() or is_recomputed():  # those repeat PyTorch's own stream
+            return F.dropout(x, layer.p, True, layer.inplace)
+        if has_the_books_dropout(x.device) and not self.resumed:  # its own stream starts at 0
+            self.offset += x.numel()
+            return F.dropout(x, layer.p, True, layer.inplace)
+        words = self.next_words(layer, x.numel(), x.device if x.is_cuda else torch.device("cpu"))
+        mask = words.lt_(first_dropped_word(layer.p)).to(x.dtype).mul_(1 / (1 - layer.p))
+        return (x.mul_ if layer.inplace else x.mul)(mask.view(x.shape).to(x.device))
+
+    def next_words(self, layer: nn.Dropout, size: int, device: torch.device) -> Tensor:
+        self.first_layer = self.first_layer or layer
+        expected = [size]
+        if layer is self.first_layer:  # a new step, whose calls are likely those of the last
+            if draws_ahead(device) and self.sizes[:1] == expected:
+                expected = self.sizes
+            self.sizes = []
+        if not self.drawn or len(self.drawn[0]) != size:
+            self.drawn = deque(random_words(expected, self.offset, self.seed, device))
+        self.sizes.append(size)
+        self.offset += size
+        return self.drawn.popleft()
+
+    def state_dict(self) -> dict[str, int]:
+        return {"offset": self.offset}
+
+    def load_state_dict(self, state: dict[str, int]) -> None:
+        self.offset, self.resumed = state["offset"], True
+        self.drawn.clear()

@@ -1,0 +1,54 @@
+import re
+from dataclasses import replace
+
+from ch05.evidence import decoding, learning, overfitting
+from ch05.evidence.finding import HOLDS, UNTESTED, WRONG
+from ch05.training.folders import find_run
+
+import pytest
+import torch
+from helpers import refusal, run_script
+
+
+def test_all_the_claims_end_in_a_table(overfitted):
+    code, out = run_script("ch05/claims.py", "--run", overfitted)
+    verdicts = dict(re.findall(r"(?s)== (\S+)\. The chapter.*?Verdict: it ([a-z ]+):", out))
+    assert code == 0 and len(verdicts) == 9 and out.count("Control") >= 8
+    assert {verdicts[name] for name in ("gradient", "zero-grad", "confidence", "loops")} == {HOLDS}
+    assert "The chapter's claims, on this run" in out
+    assert len(list(overfitted.glob("claim_*.png"))) == 7
+
+
+def test_an_unknown_claim(trained):
+    assert "loops" in refusal("ch05/claims.py", "loop", "--run", trained)
+
+
+def test_a_wrong_gradient_would_be_noticed(trained, monkeypatch):
+    real = learning.batch_loss.__wrapped__
+
+    def off_by_a_percent(*arguments):
+        loss = real(*arguments)
+        return 1.01 * loss - 0.01 * loss.detach()
+
+    monkeypatch.setattr(learning, "batch_loss", off_by_a_percent)
+    assert learning.gradient(find_run(trained)).verdict == WRONG
+
+
+def test_a_run_that_has_not_overfitted_proves_nothing_about_it(trained):
+    run = find_run(trained)
+    assert overfitting.confidence(run).verdict == overfitting.memory(run).verdict == UNTESTED
+
+
+def test_verdicts_follow_the_weights(overfitted):
+    run = find_run(overfitted)
+    swapped = replace(run, best_weights=run.final_weights, final_weights=run.best_weights)
+    assert overfitting.confidence(swapped).verdict == WRONG
+    uniform = replace(run, best_weights={k: v * 0 for k, v in run.best_weights.items()})
+    unused = 1 - len(run.corpus.train.unique()) / 50257
+    assert decoding.tail(uniform).rows[1][1] == f"{unused:.1%}"
+    assert decoding.seeds(uniform).rows[0][1:] == ("100.0%", 40)
+
+
+def test_repetition():
+    texts = torch.stack([torch.arange(13), torch.arange(13) % 2])
+    assert decoding.repetition(texts) == pytest.approx((0 + 8 / 10) / 2)
