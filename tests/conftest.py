@@ -4,6 +4,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from ch05.files import gutenberg
 from ch05.files.paths import data_folder
+from ch05.show import cli
 from ch05.training.corpus import load_corpus
 
 import pytest
@@ -46,6 +47,12 @@ def server(loopback, monkeypatch, tmp_path):
     monkeypatch.setenv("CH05_RUNS", str(tmp_path / "runs"))
     monkeypatch.setenv("COLUMNS", "120")
     return loopback
+
+
+@pytest.fixture(autouse=True)
+def on_the_cpu(monkeypatch):
+    """Tests compare runs bit for bit, so a script must not pick a GPU for itself."""
+    monkeypatch.setattr(cli, "present_devices", lambda: ["cpu"])
 
 
 @pytest.fixture

@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+import venv
 import zipfile
 
 import install
@@ -20,6 +21,7 @@ backend-path = ["."]
 name = "ch05"
 version = "1"
 dependencies = ["torch>=2"]
+optional-dependencies.widgets = ["ipywidgets"]
 """
 BACKEND = """
 import shutil
@@ -44,14 +46,14 @@ def wheel(name, version, source, requires=""):
     return file.getvalue()
 
 
-def offer_torch(server, index, version):
-    name = f"torch-{version}-py3-none-any.whl"
-    server.pages[f"{index}/torch/"] = (
+def offer(server, index, version, package="torch"):
+    name = f"{package}-{version}-py3-none-any.whl"
+    server.pages[f"{index}/{package}/"] = (
         f'<a href="/{name}">{name}</a>'.encode(),
         {"Content-Type": "text/html"},
     )
     for path in (name, name.replace("+", "%2B")):
-        server.pages[f"/{path}"] = wheel("torch", version, f"build = {version!r}"), {}
+        server.pages[f"/{path}"] = wheel(package, version, f"build = {version!r}"), {}
 
 
 @pytest.fixture
@@ -63,7 +65,7 @@ def run(tmp_path, server):
         "ch05", "1", "import torch; print('ran on', torch.build)", "Requires-Dist: torch"
     )
     (tmp_path / "ch05-1-py3-none-any.whl").write_bytes(project)
-    offer_torch(server, "/default", "2.0")
+    offer(server, "/default", "2.0")
     variables = {name: value for name, value in os.environ.items() if not name.startswith("PIP_")}
     variables |= {
         "PIP_CONFIG_FILE": os.devnull,
@@ -73,8 +75,8 @@ def run(tmp_path, server):
         "CH05_TORCH_INDEX": f"{server.address}/whl",
     }
 
-    def launch(**more):
-        command = [sys.executable, tmp_path / "scripts/run.py"]
+    def launch(*command, **more):
+        command = command or [sys.executable, tmp_path / "scripts/run.py"]
         result = subprocess.run(command, env=variables | more, capture_output=True, text=True)
         assert result.returncode == 0, result.stdout + result.stderr
         return result.stdout
@@ -103,7 +105,7 @@ def test_the_build_suits_the_card(monkeypatch, card, builds):
 @pytest.mark.skipif(sys.platform == "darwin", reason="a Mac has one build")
 def test_torch_comes_from_its_own_index_and_once(run, server):
     build = install.torch_builds()[0]
-    offer_torch(server, f"/whl/{build}", f"2.0+{build}")
+    offer(server, f"/whl/{build}", f"2.0+{build}")
     assert f"ran on 2.0+{build}" in run()
     assert run() == f"ran on 2.0+{build}\n"
 
@@ -118,6 +120,19 @@ def test_with_no_torch_index_no_ensurepip_and_a_python_that_has_gone(run, tmp_pa
     (tmp_path / ".venv/bin/python").symlink_to(tmp_path / "gone/python")
     assert "ran on 2.0\n" in run(PYTHONPATH=str(tmp_path / "shadow"))
     assert not list(tmp_path.glob(".venv/lib/*/site-packages/pip"))
+
+
+def test_a_hosted_kernel_keeps_its_torch(run, server, tmp_path):
+    venv.create(tmp_path / "kernel", with_pip=True)
+    python = tmp_path / "kernel" / install.PYTHON.relative_to(install.VENV)
+    (tmp_path / "torch-1.0-py3-none-any.whl").write_bytes(wheel("torch", "1.0", "build = '1.0'"))
+    run(python, "-m", "pip", "install", tmp_path / "torch-1.0-py3-none-any.whl")
+    (tmp_path / "ensurepip.py").write_text("raise SystemExit('ensurepip is disabled')")
+    offer(server, "/default", "7.7", "ipywidgets")
+    cell = "import install; install.prepare_kernel(); import ipywidgets, ch05"
+    paths = os.pathsep.join([str(tmp_path), str(tmp_path / "scripts")])
+    assert run(python, "-P", "-c", cell, PYTHONPATH=paths).endswith("ran on 1.0\n")
+    assert run(python, "-P", "-c", cell, PYTHONPATH=paths) == "ran on 1.0\n"
 
 
 def test_with_no_pip_at_all_it_is_fetched(server, monkeypatch):

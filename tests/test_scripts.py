@@ -97,8 +97,7 @@ def test_bad_settings(options, cause):
     assert cause in refusal("ch05/03_train.py", *options.split())
 
 
-def test_a_device_that_is_not_there(monkeypatch):
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+def test_a_device_that_is_not_there():
     assert "--device cuda" in refusal("ch05/03_train.py", "--device", "cuda")
 
 

@@ -12,10 +12,15 @@ jobs:
       matrix:
         os: [ubuntu-latest, macos-latest, windows-latest]
     runs-on: ${{ matrix.os }}
-    timeout-minutes: 30
+    timeout-minutes: 45
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
         with:
           python-version: "3.12"
+      - name: Fetch the novel, without which the tests skip the replay
+        shell: bash
+        run: |
+          python scripts/run.py --list
+          .venv/${{ runner.os == 'Windows' && 'Scripts' || 'bin' }}/python ch05/02_load_data.py
       - run: python scripts/run.py test

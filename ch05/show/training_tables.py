@@ -8,6 +8,7 @@ from ch05.gpt import GPT
 from ch05.show.comparison import show_beside_parent, show_yardsticks
 from ch05.show.plots import plot_losses, save
 from ch05.show.report import Report
+from ch05.speed.memory import release_freed_memory
 from ch05.training.history import as_csv
 from ch05.training.run import DIVERGED, PATIENCE, Run
 from ch05.training.schedule import like_the_books
@@ -76,6 +77,7 @@ def show_losses(report: Report, run: Run) -> None:
 
 
 def show_results(report: Report, run: Run) -> None:
+    release_freed_memory()
     show_losses(report, run)
     report.heading("Greedy samples along the way")
     for step, text in run.samples.items():

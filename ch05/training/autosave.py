@@ -1,5 +1,6 @@
 """Keeping a run safe while it trains: resuming, regular saves, and being told to stop."""
 
+import copy
 import math
 import random
 import signal
@@ -71,7 +72,7 @@ class Autosave:
             run.step += 1
             step = schedule.step(run.step)
             if run.step == schedule.total and run.step % schedule.interval:
-                self.best_before_the_end = {"best_before_the_end": run.best_weights}
+                self.best_before_the_end = {"best_before_the_end": copy.deepcopy(run.best_weights)}
             yield step
             self.save_if_due(step)
             # Taken now, before the loop runs on to its end, so that a longer run can go on.

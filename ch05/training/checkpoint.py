@@ -1,4 +1,4 @@
-"""The checkpoint file. ch05/README.md documents the format."""
+"""The checkpoint file. README.md, in this folder, documents the format."""
 
 import time
 import zipfile

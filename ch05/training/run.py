@@ -71,8 +71,11 @@ class Run:
         return len(self.history) - 1 - self.history.index(self.best)
 
     def keep_as_best(self, model: GPT) -> None:
-        self.best_weights = {}  # free the old copy first
-        self.best_weights = copy.deepcopy(weights_of(model))
+        weights = weights_of(model)
+        if self.best_weights.keys() != weights.keys():
+            self.best_weights = copy.deepcopy(weights)
+        for name, kept in self.best_weights.items():
+            kept.copy_(weights[name])
 
     def model_with(self, weights: str = "best") -> GPT:
         require(weights in ("best", "final"), 'weights must be "best" or "final"')
