@@ -13,6 +13,7 @@ from ch05.files.tokenizer import encode, spell
 from ch05.gpt import Attention
 from ch05.lab.probes import attention_weights, surprises
 from ch05.sampling import Decoding, entropy
+from ch05.speed import lazy_logits
 from ch05.training import load_model
 from ch05.training.folders import find_run, read_run
 
@@ -71,12 +72,14 @@ def test_attention_weights_are_those_of_the_running_forward(monkeypatch, tokens)
     assert edited.min() > 0
 
 
-def test_surprise_is_each_tokens_loss():
+def test_surprise_is_each_tokens_loss(monkeypatch):
+    monkeypatch.setattr(lazy_logits, "said", set())
     model, ids = small_model(), torch.arange(30)
     expected = token_losses(model, ids[:24].view(2, 12), ids[1:25].view(2, 12)).flatten()
     found, guesses, _ = surprises(model, ids)
     torch.testing.assert_close(found[:24], expected)
     assert len(found) == 29 and guesses[11, 0] == model(ids[None, :12])[0, -1].argmax()
+    assert not lazy_logits.said
 
 
 def test_the_panels(overfitted, tmp_path):

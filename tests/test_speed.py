@@ -1,6 +1,7 @@
 from ch05.evaluation import accuracy, mean_loss, token_losses
 from ch05.gpt import batch_loss, generate
-from ch05.speed import head_loss, lazy_logits, products, remembered_rows, summary
+from ch05.sampling import draw
+from ch05.speed import faster_generation, head_loss, lazy_logits, products, remembered_rows, summary
 
 import pytest
 import torch
@@ -115,3 +116,16 @@ def test_the_tiles_need_no_shift_by_the_largest_logit():
     targets = torch.randint(V, (9,))
     loss = head_loss.loss_and_gradients(hidden, weight, targets)[0]
     torch.testing.assert_close(loss, F.cross_entropy(hidden @ weight.T, targets))
+
+
+def test_shared_noise_draws_what_multinomial_draws():
+    probs = torch.randn(30, 12, V).softmax(dim=-1)
+
+    def drawn(probs):
+        generators = [torch.Generator().manual_seed(row % 3 or row) for row in range(12)]
+        tokens = [draw(rows, generators) for rows in probs]
+        return tokens, [generator.get_state() for generator in generators]
+
+    torch.testing.assert_close(faster_generation(drawn)(probs), drawn(probs))
+    with pytest.raises(RuntimeError, match="nan"):
+        faster_generation(drawn)(probs * torch.nan)

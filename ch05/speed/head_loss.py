@@ -13,7 +13,7 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from ch05.speed.products import packed, product
+from ch05.speed.products import packed, product, transposed
 
 import torch
 import torch.nn.functional as F
@@ -75,12 +75,12 @@ def loss_and_gradients(hidden: Tensor, weight: Tensor, targets: Tensor) -> tuple
     N, S = len(hidden), tile_tokens(hidden)
     weight_grad = torch.zeros_like(weight).index_add_(0, targets, hidden, alpha=-1 / N)
     slices, slice_grads = weight.split(S), weight_grad.split(S)
-    transposed = [rows.T.contiguous() for rows in slices]
+    in_columns = [transposed(rows) for rows in slices]
     losses, hidden_grads = [], []
     for h, correct in zip(hidden.split(POSITIONS), targets.split(POSITIONS), strict=True):
         tiles, totals, pull = [], h.new_zeros(len(h)), h.new_zeros(h.shape[::-1])
         shift = target_logits(h, weight, correct)
-        for tile, columns in zip(exponentials(h, slices, shift), transposed, strict=True):
+        for tile, columns in zip(exponentials(h, slices, shift), in_columns, strict=True):
             tiles.append(tile)
             totals += tile.sum(dim=0)
             pull += product(columns, tile.T)

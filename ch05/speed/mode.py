@@ -10,6 +10,7 @@ from ch05.speed.lazy_logits import Logits, Product, name_of, say_slower, worked_
 from ch05.speed.memory import keep_freed_memory
 from ch05.speed.products import linear
 from ch05.speed.remembered_rows import RememberedRows
+from ch05.speed.shared_noise import SharedNoise
 
 import torch
 import torch.nn.functional as F
@@ -30,6 +31,12 @@ def is_ordinary(tensor: object) -> bool:
     return type(tensor) in (Tensor, nn.Parameter) and tensor.dtype == torch.float32  # type: ignore[attr-defined]
 
 
+def is_one_seeded_draw(args: Any, kwargs: dict[str, Any]) -> bool:
+    if args[1:] != (1,) or list(kwargs) != ["generator"] or kwargs["generator"] is None:
+        return False
+    return is_ordinary(args[0]) and args[0].is_cpu and args[0].ndim == 1
+
+
 def autograd_is_watched() -> bool:
     """Activation checkpointing and `torch.func` need PyTorch's own operations."""
     try:
@@ -44,6 +51,7 @@ class Faster(TorchFunctionMode):
         super().__init__()
         self.generating = generating
         self.remembered: dict[tuple[int, int], RememberedRows] = {}
+        self.noise = SharedNoise()
         self.put_off: WeakSet[Product] = WeakSet()
 
     def __torch_function__(
@@ -55,6 +63,10 @@ class Faster(TorchFunctionMode):
             return self.linear(*args)
         if func is Tensor.matmul and args[1].ndim == 2 and is_wide(*args[1].shape[::-1]):
             return self.linear(args[0], args[1].T)  # a head written as `x @ weight.T`
+        if func is F.dropout and not kwargs["training"]:
+            return args[0]
+        if func is torch.multinomial and is_one_seeded_draw(args, kwargs or {}):
+            return self.noise.multinomial(args[0], **kwargs)
         if func is F.cross_entropy and not isinstance(args[0], Logits):
             if args[0].is_cpu and is_wide(args[0].shape[-1]):
                 say_slower("this form of the head or the loss")
@@ -63,7 +75,7 @@ class Faster(TorchFunctionMode):
         return func(*args, **kwargs) if kwargs else func(*args)
 
     def before_touching(self, parameter: Tensor, operation: str) -> None:
-        writes = operation.endswith("_") and operation not in ("__getitem__", "__pow__")
+        writes = operation.endswith("_") and operation not in ("__getitem__", "__len__", "__pow__")
         if writes or operation in ("data", "detach"):
             for product in self.put_off:
                 if parameter is product.weight or parameter is product.bias:

@@ -42,15 +42,22 @@ def thin_product(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     """This only waits for the weights to arrive from memory. In slices, every core fetches."""
     (outputs, inputs), rows = weight.shape, x.shape[0]
     even = outputs - outputs % SLICES
-    slices = (weight if even == outputs else weight[:even]).view(SLICES, even // SLICES, inputs)
-    y = torch.bmm(slices, x.T.expand(SLICES, -1, -1)).view(even, rows).T
+    slices = weight.as_strided(
+        (SLICES, even // SLICES, inputs), (even // SLICES * inputs, inputs, 1)
+    )
+    y = torch.bmm(slices, x.T.expand(SLICES, -1, -1)).as_strided((rows, even), (1, rows))
     y = y.contiguous() if even == outputs else torch.cat([y, F.linear(x, weight[even:])], dim=1)
     return y if bias is None else y.add_(bias)
 
 
+def transposed(matrix: Tensor) -> Tensor:
+    """In rows of its own. `.T.contiguous()` copies on one core, and a batch of one on all."""
+    return matrix[None].mT.contiguous()[0]
+
+
 def transposed_product(a: Tensor, b: Tensor) -> Tensor:
     """`a.T @ b`. oneDNN copies its left side into rows, so the narrower one goes there."""
-    return product(a.T, b.T) if a.shape[1] <= b.shape[1] else product(b.T, a.T).T
+    return product(transposed(a), b.T) if a.shape[1] <= b.shape[1] else transposed_product(b, a).T
 
 
 class Linear(torch.autograd.Function):

@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 
 from ch05.speed.head_loss import log_totals
-from ch05.speed.products import product, transposed_product
+from ch05.speed.products import product
 
 import torch
 from torch import Tensor
@@ -33,7 +33,7 @@ class Summary:
         self.weight, self.used_rows, unused_rows = weight, weight[used], weight[~used]
         self.count, self.mean = len(unused_rows), unused_rows.mean(dim=0)
         unused_rows -= self.mean
-        self.covariance = transposed_product(unused_rows, unused_rows) / self.count
+        self.covariance = unused_rows.T @ unused_rows / self.count
         self.holds = self.count > len(self.used_rows)
 
     def log_totals(self, hidden: Tensor, weight: Tensor, shift: Tensor) -> Tensor:
