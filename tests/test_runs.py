@@ -77,7 +77,7 @@ from ch05.training import autosave
 autosave.SAVE_WITHIN_SECONDS = 0
 real = torch.save
 def save(contents, file):
-    if contents["step"] == 5:
+    if contents.get("step") == 5:
         file.write(b"half a checkpoint"), file.flush(), os.kill(os.getpid(), 9)
     real(contents, file)
 torch.save = save
@@ -90,12 +90,35 @@ runpy.run_path(sys.argv.pop(1), run_name="__main__")
     assert not list(tmp_path.glob("*.partial"))
 
 
+def test_unchanged_best_weights_are_written_once(tmp_path, monkeypatch):
+    real, written = torch.save, []
+
+    def save(contents, file):
+        written.append(isinstance(contents["best_weights"], dict))
+        real(contents, file)
+
+    monkeypatch.setattr(autosave, "SAVE_WITHIN_SECONDS", -1)
+    monkeypatch.setattr(torch, "save", save)
+    press_ctrl_c(monkeypatch, 18)
+    assert run_script(TRAIN, *TINY, "--run", tmp_path).code == 130
+    assert sum(written) == 4 < 19 < len(written)  # at steps 0, 1, 10 and 11
+    run = find_run(tmp_path)
+    loss = mean_loss(run.model_with("best"), *validation_windows(run.corpus, run.settings))
+    assert run.best.step == 10 and loss == pytest.approx(run.best.val_loss, abs=1e-5)
+
+    (apart,) = tmp_path.glob("unfinished.best-*")
+    apart.write_bytes(b"damaged")
+    assert apart.name in refusal(TRAIN, *TINY, "--run", tmp_path)
+    assert run_script(TRAIN, *TINY, "--run", tmp_path, "--restart").code == 0
+    assert [path.name for path in tmp_path.glob("*.pt")] == ["finished.pt"]
+
+
 def test_a_full_disk_leaves_the_previous_checkpoint(tmp_path, monkeypatch):
     real = torch.save
 
     def save(contents, file):
         real(contents, file)
-        if contents["step"] == 3:
+        if contents.get("step") == 3:
             file.truncate(100)
             raise OSError(28, os.strerror(28))
 

@@ -182,7 +182,7 @@ def frequencies(run: Run) -> Finding:
         "distance is the share of a prediction that lies elsewhere than in the counts; "
         "holds if it falls below 0.2 and then rises by 0.1",
         chart(
-            "Early predictions are the text's token frequencies, whatever the context",
+            "How far are the early predictions from the text's token frequencies?",
             "step",
             "distance from the frequencies (0 is equal, 1 is disjoint)",
             {"a small model's predictions": (steps, distances)},

@@ -104,11 +104,13 @@ class Autosave:
         return True
 
     def save_if_due(self, step: Step) -> None:
-        """For choice just after an evaluation, when the best weights are often the latest."""
+        """For choice when the best weights are the latest, as one copy then serves for both."""
         now = time.perf_counter()
         self.longest_step = wait = max(self.longest_step, now - self.stepped_at)
         if step.measure_on:
-            wait, self.measured_at = max(wait, now - self.measured_at), now
+            if self.run.best.step == step.number:
+                wait = max(wait, now - self.measured_at)
+            self.measured_at = now
         due = now + wait - self.saved_at > SAVE_WITHIN_SECONDS
         if (due or self.interrupted) and step.number != self.schedule.total:
             self.save()

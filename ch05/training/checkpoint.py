@@ -1,5 +1,6 @@
 """The checkpoint file. README.md, in this folder, documents the format."""
 
+import hashlib
 import time
 import zipfile
 from pathlib import Path
@@ -13,6 +14,7 @@ import torch
 FORMAT, VERSION = "ch05", 2
 # Two files, so that training again leaves the finished run whole until there is a new one.
 FINISHED, UNFINISHED = "finished.pt", "unfinished.pt"
+BEST = "unfinished.best-{}.pt"
 Stored = dict[str, Any]
 
 
@@ -33,26 +35,49 @@ def checkpoints(folder: Path) -> list[Path]:
     return copies(folder, FINISHED) + copies(folder, UNFINISHED)
 
 
+def bests_apart(folder: Path) -> list[Path]:
+    """With any that a kill left half written."""
+    return list(folder.glob(BEST.format("?" * 12) + "*"))
+
+
 def newest(paths: list[Path]) -> Path:
     if len(paths) == 1:
         return paths[0]
     return max(reversed(paths), key=lambda path: read(path, whole=False)["saved_at"])
 
 
+def name_for(weights: dict[str, torch.Tensor]) -> str:
+    digest = hashlib.sha256()
+    for tensor in weights.values():
+        digest.update(tensor.cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
+    return BEST.format(digest.hexdigest()[:12])
+
+
 def write(folder: Path, stored: Stored) -> None:
+    best, name = stored["best_weights"], ""
+    # Once a run overfits its best weights stay as they are, so they are written once, apart.
+    if not stored["outcome"] and best is not stored["final_weights"]:
+        name = name_for(best)
+        if not (folder / name).exists():
+            write_file(folder / name, {"best_weights": best})
     path = folder / (FINISHED if stored["outcome"] else UNFINISHED)
+    write_file(path, stored | {"best_weights": name or best}, spare_of(path))
+    outdated = copies(folder, UNFINISHED) if stored["outcome"] else []
+    for file in [*outdated, *bests_apart(folder)]:
+        if file.name != name:
+            remove(file)
+
+
+def write_file(path: Path, stored: Stored, spare: Path | None = None) -> None:
     stamp = {"format": FORMAT, "version": VERSION, "saved_at": time.time()}
     try:
-        with replacing(path, spare_of(path)) as file:
+        with replacing(path, spare) as file:
             torch.save(stored | stamp, file)
     except (OSError, RuntimeError) as error:  # torch reports a failed write as either
         raise UserError(
             f"could not write {path}. Is the disk full? Earlier checkpoints are intact: "
             "make room and repeat the command"
         ) from error
-    if stored["outcome"]:
-        for unfinished in copies(folder, UNFINISHED):
-            remove(unfinished)
 
 
 def read(path: Path, whole: bool = True) -> Stored:
@@ -71,6 +96,11 @@ def read(path: Path, whole: bool = True) -> Stored:
         raise damaged
     version = stored.pop("version", None)
     require(version in (1, VERSION), f"{path} needs a newer release of ch05")
+    if whole and isinstance(stored["best_weights"], str):
+        apart = path.with_name(stored["best_weights"])
+        if not apart.exists():
+            raise Damaged(f"{path} needs {apart.name} beside it. --restart trains again")
+        stored["best_weights"] = read(apart)["best_weights"]
     return from_format_1(stored, path) if version == 1 else stored
 
 

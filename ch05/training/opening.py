@@ -9,6 +9,7 @@ from pathlib import Path
 from ch05.errors import UserError, require
 from ch05.files.writing import partial_of, remove
 from ch05.settings import Settings
+from ch05.training import checkpoint
 from ch05.training.checkpoint import FINISHED, UNFINISHED, Damaged, checkpoints, newest
 from ch05.training.corpus import Corpus
 from ch05.training.edits import differing, present_edits
@@ -59,9 +60,9 @@ def trained_on(earlier: Run, new: Run) -> Run:
 
 
 def set_aside_damaged(folder: Path) -> None:
-    for path in checkpoints(folder):
+    for path in checkpoint.bests_apart(folder) + checkpoints(folder):
         try:
-            Run.load(path)
+            checkpoint.read(path)
         except Damaged:
             names = (path.with_suffix(f".damaged-{number}") for number in count(1))
             path.rename(next(name for name in names if not name.exists()))
