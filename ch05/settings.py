@@ -95,7 +95,7 @@ PRESETS = {
         batch_size=8,
         lr=1e-4,
         epochs=1000,
-        max_steps=80,
+        max_steps=70,
         patience=2,
         curve_tokens=1024,
     ),
