@@ -121,6 +121,8 @@ class NextToken(Panel):
                 lambda _, n=rank: self.append(self.top[n, None])
             )
         sliders = [self.temperature, self.top_k, self.top_p]
+        for slider in sliders:
+            slider.style.description_width = "initial"  # or it cuts the label short
         rows = [widgets.HBox(pair) for pair in zip(self.buttons, self.bars, strict=True)]
         layout = [
             self.prompt,
