@@ -74,7 +74,7 @@ class Settings:
 
 PRESETS = {
     "": Settings(),
-    # The chapter's whole story in under a minute. Steps end it, so any text takes as long.
+    # The chapter's whole story in about a minute. Steps end it, so any text takes as long.
     "quick": Settings(
         preset="quick",
         emb_dim=32,

@@ -49,7 +49,7 @@ class Flags(argparse.ArgumentParser):
             )
         return self
 
-    def quick(self, meaning: str = "a small model that overfits in under a minute") -> "Flags":
+    def quick(self, meaning: str = "a small model that overfits in about a minute") -> "Flags":
         self.add_argument(
             "--quick", dest="preset", action="store_const", const="quick", help=meaning
         )
