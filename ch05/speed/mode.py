@@ -1,4 +1,4 @@
-"""The decorators. While a decorated function runs, its calls to `F.linear` come here."""
+"""The decorators. While a decorated function runs, its calls to PyTorch come here."""
 
 from collections.abc import Callable
 from functools import wraps

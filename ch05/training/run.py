@@ -74,7 +74,8 @@ class Run:
         weights = weights_of(model)
         if self.best_weights.keys() != weights.keys():
             self.best_weights = copy.deepcopy(weights)
-        for name, kept in self.best_weights.items():
+            return
+        for name, kept in self.best_weights.items():  # in place, so memory holds one copy
             kept.copy_(weights[name])
 
     def model_with(self, weights: str = "best") -> GPT:
