@@ -34,6 +34,17 @@ def test_philox_vector(device):
     assert [dropped(layer, size, device) for size in (128, 127)] == [FIRST, SECOND]
 
 
+@pytest.mark.parametrize("device", DEVICES)
+def test_the_stream_goes_on_past_32_bits(device):
+    """The chapter's run gets there at step 482."""
+
+    def words(size, offset):
+        return dropout.random_words([size], offset, 123, torch.device(device))[0].tolist()
+
+    assert words(400, 2**32 - 50)[:20] == words(20, 2**32 - 50)
+    assert words(400, 2**32 - 50)[200:] == words(200, 2**32) != words(200, 0)
+
+
 def test_each_dropout_has_its_own_rate():
     BookDropout(layers := nn.Sequential(nn.Dropout(0.9), nn.Dropout(0.0), nn.Dropout(0.5)), 1)
     shares = [len(dropped(layer, 20_000)) / 20_000 for layer in layers]

@@ -23,30 +23,36 @@ ROUNDS = 9  # standard Philox has ten; MPS runs nine
 CPU_COUNTERS = 131072  # few enough to stay in the cache
 
 
-def philox(counters: Tensor, seed: int) -> Tensor:
-    """Four random words of 31 bits for each counter."""
+def philox(high: Tensor, low: Tensor, seed: int) -> tuple[Tensor, ...]:
+    """Four random words for each counter, in the low 32 bits. `high` may be one number for all."""
     key0, key1 = seed >> 32, seed & LOW_32
-    c0, c1 = torch.zeros_like(counters), torch.zeros_like(counters)
-    c2, c3 = counters >> 32, counters & LOW_32
+    c0, c1, c2, c3 = torch.tensor(0), torch.tensor(0), high.clone(), low
     for _ in range(ROUNDS):
         a, b = c0.mul_(0xD2511F53), c2.mul_(0xCD9E8D57)
-        c0 = c1.bitwise_xor_(b >> 32).bitwise_xor_(key0).bitwise_and_(LOW_32)
-        c2 = c3.bitwise_xor_(a >> 32).bitwise_xor_(key1).bitwise_and_(LOW_32)
+        c0 = ((b >> 32) ^ c1).bitwise_xor_(key0).bitwise_and_(LOW_32)
+        c2 = ((a >> 32) ^ c3).bitwise_xor_(key1).bitwise_and_(LOW_32)
         c1, c3 = b, a
         key0, key1 = key0 + 0x9E3779B9, key1 + 0xBB67AE85
-    return torch.stack([c.int() for c in (c0, c1, c2, c3)], dim=1).bitwise_and_(0x7FFFFFFF)
+    return c0, c1, c2, c3
 
 
 def random_words(sizes: list[int], offset: int, seed: int, device: torch.device) -> list[Tensor]:
-    """A word for each element of calls of these sizes, `offset` elements into the stream."""
+    """A word of 31 bits for each element of calls of these sizes, `offset` into the stream."""
     # A call on N elements reads N / 4 counters, yet moves the stream on by N.
     starts = accumulate(sizes[:-1], initial=offset)
     lengths = [(size + 3) // 4 for size in sizes]
     spans = zip(starts, lengths, strict=True)
     counters = torch.cat([torch.arange(start, start + n, device=device) for start, n in spans])
-    pieces = counters.split(CPU_COUNTERS) if counters.is_cpu else (counters,)
-    words = [philox(piece, seed) for piece in pieces]
-    calls = (torch.cat(words) if len(words) > 1 else words[0]).split(lengths)
+    # The counters' high half rarely changes. As one number, it spares a sixth of the arithmetic.
+    same_high = offset >> 32 == (offset + sum(sizes)) >> 32
+    words = counters.new_empty(len(counters), 4, dtype=torch.int32)
+    step = CPU_COUNTERS if counters.is_cpu else len(counters)
+    for piece, own in zip(counters.split(step), words.split(step), strict=True):
+        high = torch.tensor(offset >> 32) if same_high else piece >> 32
+        for column, word in enumerate(philox(high, piece, seed)):
+            own[:, column] = word
+        own &= 0x7FFFFFFF
+    calls = words.split(lengths)
     return [call.flatten()[:size] for call, size in zip(calls, sizes, strict=True)]
 
 
