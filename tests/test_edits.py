@@ -69,6 +69,19 @@ STILL_FAST = {
         STEP,
         "            model.blocks[0].feed_forward.up.weight.mul_(1.1)\n" + STEP,
     ),
+    "weights moved through .data": (
+        STEP,
+        "            model.blocks[0].attention.qkv.weight.data.mul_(1.3)\n" + STEP,
+    ),
+    "weights replaced through .data": (
+        STEP,
+        "            b = model.blocks[0].attention.qkv.bias; b.data = b.roll(1) * 2\n" + STEP,
+    ),
+    "weights moved through an old alias": (
+        "        for _ in range(max_new_tokens):\n",
+        "        w = model.blocks[0].attention.qkv.weight.data\n"
+        "        for _ in range(max_new_tokens):\n            w *= 1.3\n",
+    ),
 }
 SLOWER = {
     "a soft cap": (HEAD, LOGITS + "return 3 * torch.tanh(z / 3)"),

@@ -1,11 +1,13 @@
 """The decorators. While a decorated function runs, its calls to PyTorch come here."""
 
+import re
 from collections.abc import Callable
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar
 from weakref import WeakSet
 
 from ch05.speed.devices import is_plain
+from ch05.speed.gelu import gelu
 from ch05.speed.lazy_logits import Logits, Product, name_of, say_slower, worked_out
 from ch05.speed.memory import keep_freed_memory
 from ch05.speed.products import linear
@@ -20,6 +22,9 @@ from torch.overrides import TorchFunctionMode
 
 P = ParamSpec("P")
 R = TypeVar("R")
+# `mul_`, `__setitem__`, `__imod__` and their like, and the two ways to an alias.
+WRITES = re.compile(r".*[^_]_|__(set|i).*|data|detach")
+TANH = {"approximate": "tanh"}
 WIDE = 4096  # outputs: a vocabulary, if they are also many times the inputs
 
 
@@ -51,6 +56,7 @@ class Faster(TorchFunctionMode):
         super().__init__()
         self.generating = generating
         self.remembered: dict[tuple[int, int], RememberedRows] = {}
+        self.written: set[int] = set()  # parameters, which may then change unseen
         self.noise = SharedNoise()
         self.put_off: WeakSet[Product] = WeakSet()
 
@@ -63,6 +69,8 @@ class Faster(TorchFunctionMode):
             return self.linear(*args)
         if func is Tensor.matmul and args[1].ndim == 2 and is_wide(*args[1].shape[::-1]):
             return self.linear(args[0], args[1].T)  # a head written as `x @ weight.T`
+        if func is F.gelu and kwargs == TANH and is_ordinary(args[0]):
+            return gelu(args[0])
         if func is F.dropout and not kwargs["training"]:
             return args[0]
         if func is torch.multinomial and is_one_seeded_draw(args, kwargs or {}):
@@ -70,16 +78,15 @@ class Faster(TorchFunctionMode):
         if func is F.cross_entropy and not isinstance(args[0], Logits):
             if args[0].is_cpu and is_wide(args[0].shape[-1]):
                 say_slower("this form of the head or the loss")
-        elif args and type(args[0]) is nn.Parameter and self.put_off:
-            self.before_touching(args[0], name_of(func))
+        elif args and type(args[0]) is nn.Parameter and WRITES.fullmatch(name_of(func)):
+            self.before_writing(args[0])
         return func(*args, **kwargs) if kwargs else func(*args)
 
-    def before_touching(self, parameter: Tensor, operation: str) -> None:
-        writes = operation.endswith("_") and operation not in ("__getitem__", "__len__", "__pow__")
-        if writes or operation in ("data", "detach"):
-            for product in self.put_off:
-                if parameter is product.weight or parameter is product.bias:
-                    product.work_out("changing the head's weights")
+    def before_writing(self, parameter: Tensor) -> None:
+        self.written.add(id(parameter))
+        for product in self.put_off:
+            if parameter is product.weight or parameter is product.bias:
+                product.work_out("changing the head's weights")
 
     def linear(self, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         if (
@@ -96,8 +103,9 @@ class Faster(TorchFunctionMode):
             product = Product(x, weight, bias)
             self.put_off.add(product)
             return Logits.of(product)
-        if self.generating and not torch.is_grad_enabled() and type(weight) is nn.Parameter:
-            key = id(weight), id(bias)
+        key = id(weight), id(bias)
+        is_fixed = type(weight) is nn.Parameter and self.written.isdisjoint(key)
+        if self.generating and is_fixed and not torch.is_grad_enabled():
             if key not in self.remembered:
                 self.remembered[key] = RememberedRows(weight, bias)
             return self.remembered[key](x)

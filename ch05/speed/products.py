@@ -5,6 +5,7 @@ few rows to a single core. PyTorch also ships oneDNN, which does neither. The ke
 the shapes and never from a timing, so that a run repeats bit for bit.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -15,20 +16,24 @@ from torch import Tensor
 HAS_ONEDNN = torch.backends.mkl.is_available() and hasattr(torch.ops.mkldnn, "_linear_pointwise")
 SMALL = 150_000  # multiplications below which a kernel's start-up outweighs its speed
 THIN, SLICES = 2, 16
+Kernel = Callable[[Tensor], Tensor]
 
 
-def product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """`x @ weight.T + bias`, for matrices, with no gradient."""
+def kernel(rows: int, weight: Tensor, bias: Tensor | None) -> Kernel:
+    """`x @ weight.T + bias` for an `x` of this many rows, with no gradient."""
     if not weight.is_mkldnn:
-        rows = x.shape[0]
-        if not (HAS_ONEDNN and x.is_cpu) or rows * weight.numel() < SMALL:
-            return F.linear(x, weight, bias)
-        if rows <= THIN and weight.is_contiguous():
-            return thin_product(x, weight, bias)
+        if not (HAS_ONEDNN and weight.is_cpu) or rows * weight.numel() < SMALL:
+            return lambda x: F.linear(x, weight, bias)
+        if rows <= THIN and len(weight) >= SLICES and weight.is_contiguous():
+            return thin_kernel(rows, weight, bias)
         if not weight.T.is_contiguous():
             weight = weight.contiguous()  # oneDNN is slow on any third layout
     bias = None if bias is None else bias.contiguous()
-    return torch.ops.mkldnn._linear_pointwise.default(x, weight, bias, "none", [], "")
+    return lambda x: torch.ops.mkldnn._linear_pointwise.default(x, weight, bias, "none", [], "")
+
+
+def product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    return kernel(len(x), weight, bias)(x)
 
 
 def packed(weight: Tensor, rows: int) -> Tensor:
@@ -38,16 +43,20 @@ def packed(weight: Tensor, rows: int) -> Tensor:
     return torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), rows)
 
 
-def thin_product(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+def thin_kernel(rows: int, weight: Tensor, bias: Tensor | None) -> Kernel:
     """This only waits for the weights to arrive from memory. In slices, every core fetches."""
-    (outputs, inputs), rows = weight.shape, x.shape[0]
+    outputs, inputs = weight.shape
     even = outputs - outputs % SLICES
-    slices = weight.as_strided(
-        (SLICES, even // SLICES, inputs), (even // SLICES * inputs, inputs, 1)
-    )
-    y = torch.bmm(slices, x.T.expand(SLICES, -1, -1)).as_strided((rows, even), (1, rows))
-    y = y.contiguous() if even == outputs else torch.cat([y, F.linear(x, weight[even:])], dim=1)
-    return y if bias is None else y.add_(bias)
+    bias = weight.new_zeros(outputs) if bias is None else bias
+    slices, biases = weight[:even].view(SLICES, -1, inputs), bias[:even].reshape(SLICES, -1, 1)
+    rest = weight[even:], bias[even:]
+
+    def multiply(x: Tensor) -> Tensor:
+        columns = x.as_strided((SLICES, inputs, rows), (0, *x.stride()[::-1]))
+        y = torch.baddbmm(biases, slices, columns).as_strided((rows, even), (1, rows))
+        return y.contiguous() if even == outputs else torch.cat([y, F.linear(x, *rest)], dim=1)
+
+    return multiply
 
 
 def transposed(matrix: Tensor) -> Tensor:

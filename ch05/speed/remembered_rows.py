@@ -4,7 +4,7 @@ This stands in for a cache of keys and values, which is silently wrong for many 
 attention. A layer checks that its earlier inputs are unchanged, so it assumes nothing.
 """
 
-from ch05.speed.products import linear, product
+from ch05.speed.products import kernel, linear
 
 import numpy as np
 import torch
@@ -19,6 +19,7 @@ class RememberedRows:
     def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
         self.weight, self.bias = weight, bias
         self.x = self.y = np.empty((0, 0, 0))  # (B, T and room for more, C)
+        self.newest = kernel(1, weight, bias)
         self.known, self.seen_versions = 0, self.versions()
 
     def versions(self) -> tuple[int, int]:
@@ -28,7 +29,7 @@ class RememberedRows:
         known = self.x[:, : self.known]
         if earlier.shape != known.shape or self.seen_versions != self.versions():
             return False
-        if (earlier == known).all():
+        if earlier.tobytes() == known.tobytes():
             return True
         return (abs(earlier - known).max(-1) <= ROUNDING * abs(known).max(-1)).all()
 
@@ -38,9 +39,10 @@ class RememberedRows:
             if self.known == self.x.shape[1]:
                 self.x, self.y = (np.concatenate([kept, kept], 1) for kept in (self.x, self.y))
             self.x[:, T - 1] = inputs[:, -1]
-            self.y[:, T - 1] = product(x.select(1, -1), self.weight, self.bias).numpy()
+            self.y[:, T - 1] = self.newest(torch.from_numpy(self.x[:, T - 1])).numpy()
         else:
             self.x, self.y = inputs.copy(), linear(x, self.weight, self.bias).numpy()
+            self.newest = kernel(len(inputs), self.weight, self.bias)
             self.seen_versions = self.versions()
         self.known = T
         return torch.from_numpy(self.y[:, :T].copy())  # the caller may write to it
