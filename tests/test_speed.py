@@ -1,7 +1,15 @@
 from ch05.evaluation import accuracy, mean_loss, token_losses
 from ch05.gpt import batch_loss, generate
 from ch05.sampling import draw
-from ch05.speed import faster_generation, head_loss, lazy_logits, products, remembered_rows, summary
+from ch05.speed import (
+    faster_generation,
+    gelu,
+    head_loss,
+    lazy_logits,
+    products,
+    remembered_rows,
+    summary,
+)
 
 import pytest
 import torch
@@ -40,6 +48,13 @@ def test_every_kernel_is_the_same_product(rows, shape):
         torch.testing.assert_close(
             products.product(x, laid_out, bias), expected, atol=5e-3, rtol=1e-4
         )
+
+
+def test_gelu_is_pytorchs():
+    x = torch.cat([4 * torch.randn(gelu.SMALL), torch.tensor([0, 90, -90, 1e30, -1e30])])
+    expected = F.gelu(x.double(), approximate="tanh").float()
+    with torch.no_grad():
+        torch.testing.assert_close(gelu.gelu(x), expected, atol=1e-7, rtol=1e-6)
 
 
 def test_huge_logits_do_not_overflow():
@@ -97,16 +112,26 @@ def test_generating_works_out_each_position_once(monkeypatch):
     assert len(whole_inputs) == 8  # the prompt, through each layer but the head
 
 
-@pytest.mark.parametrize("outlier", [0, 1, 3])
-def test_the_summary_is_used_only_when_it_is_right(outlier):
-    model = small_model()
+@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("outlier", [0, 0.5, 0.7, 1, 3])
+def test_the_summary_is_used_only_when_it_is_right(outlier, seed):
+    model = small_model(seed)
     model.head.weight.data[100:] *= 0.02
     model.head.weight.data[4000] = outlier * torch.randn(24)
     x, y = torch.randint(100, (2, 200, 12))
     with summary.summarizing_unused_tokens(torch.arange(100), summary.WORTHWHILE + 1):
         loss, held = mean_loss(model, x, y), summary.SUMMARY.get().holds
     assert loss == pytest.approx(mean_loss(model, x, y), abs=1e-4)
-    assert held == (outlier == 0)
+    assert held or outlier  # with one it may hold too, so long as the loss is right
+
+
+def test_the_summary_holds_while_all_hidden_states_are_alike():
+    """As in the first steps of training, when its errors would add up rather than cancel."""
+    hidden, weight = 1 + 0.01 * torch.randn(300, 24), 0.05 * torch.randn(V, 24).exp()
+    shift, summarized = torch.zeros(300), summary.Summary(torch.arange(100))
+    totals = summarized.log_totals(hidden, weight, shift)
+    assert summarized.holds and summarized.centered
+    torch.testing.assert_close(totals, (hidden @ weight.T).logsumexp(dim=1), atol=2e-5, rtol=0)
 
 
 def test_the_tiles_need_no_shift_by_the_largest_logit():

@@ -6,7 +6,6 @@ their mean and variance. This is the one speed-up that is not exact. Nothing is 
 chosen by it.
 """
 
-import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -26,28 +25,42 @@ class Summary:
     def __init__(self, train_ids: Tensor) -> None:
         self.train_ids = train_ids
         self.weight: Tensor | None = None
-        self.holds = True
+        self.holds, self.centered = True, False
 
-    def fit(self, weight: Tensor) -> None:
+    def fit(self, weight: Tensor, center: Tensor) -> None:
+        """Exact for a hidden state at `center`, and a bell curve around it."""
         used = self.train_ids.bincount(minlength=len(weight))[: len(weight)].to(weight.device) > 0
-        self.weight, self.used_rows, unused_rows = weight, weight[used], weight[~used]
-        self.count, self.mean = len(unused_rows), unused_rows.mean(dim=0)
-        unused_rows -= self.mean
-        self.covariance = unused_rows.T @ unused_rows / self.count
-        self.holds = self.count > len(self.used_rows)
+        self.weight, self.center = weight, center
+        self.used_rows, unused_rows = weight[used], weight[~used]
+        logits = unused_rows @ center
+        self.at_center, shares = logits.logsumexp(dim=0), logits.softmax(dim=0)
+        self.mean = shares @ unused_rows
+        unused_rows.sub_(self.mean).mul_(shares.sqrt()[:, None])
+        self.covariance = unused_rows.T @ unused_rows
+        self.holds = len(unused_rows) > len(self.used_rows)
+
+    def estimate(self, hidden: Tensor, weight: Tensor, shift: Tensor) -> Tensor | None:
+        offset = hidden - self.center
+        variance = (product(offset, self.covariance) * offset).sum(dim=-1)
+        unused = self.at_center + offset @ self.mean + variance / 2 - shift
+        totals = torch.logaddexp(log_totals(hidden, self.used_rows, shift), unused)
+        # An error grows with the unused tokens' share and their spread, so look there.
+        risk = (unused - totals).exp() * variance.abs() ** 1.5
+        worst = risk.topk(min(CHECKED, len(hidden))).indices
+        error = totals[worst] - log_totals(hidden[worst], weight, shift[worst])
+        return totals if error.mean().abs() < MAX_ERROR else None
 
     def log_totals(self, hidden: Tensor, weight: Tensor, shift: Tensor) -> Tensor:
         if self.holds and weight is not self.weight:
-            self.fit(weight)
-        if self.holds:
-            variance = (product(hidden, self.covariance) * hidden).sum(dim=-1)
-            unused = math.log(self.count) + hidden @ self.mean + variance / 2 - shift
-            totals = torch.logaddexp(log_totals(hidden, self.used_rows, shift), unused)
-            # An error grows with the unused tokens' share, so look where that is largest.
-            worst = (unused - totals).topk(min(CHECKED, len(hidden))).indices
-            error = totals[worst] - log_totals(hidden[worst], weight, shift[worst])
-            self.holds = bool(error.mean().abs() < MAX_ERROR)
-        return totals if self.holds else log_totals(hidden, weight, shift)
+            self.fit(weight, hidden.mean(dim=0) * self.centered)
+        if not self.holds:
+            return log_totals(hidden, weight, shift)
+        totals = self.estimate(hidden, weight, shift)
+        if totals is None:
+            # Early in training all hidden states are alike, so a second try centers on them.
+            self.holds, self.centered, self.weight = not self.centered, True, None
+            return self.log_totals(hidden, weight, shift)
+        return totals
 
 
 SUMMARY: ContextVar[Summary | None] = ContextVar("summary", default=None)
