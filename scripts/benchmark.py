@@ -101,10 +101,12 @@ class Benchmark:
             self.report.say(f"Against the fastest: {min(results)[1]:.2f}x (required: {required}x)")
             speeds = ", ".join(f"{name} {rate / 1e9:.0f}" for name, rate in rates.items())
             self.report.say(f"Matrix products in GFLOP/s: {speeds}")
-            self.report.say(
-                f"Our step over its products alone: {median(multiples):.2f} (at most 1.4)"
-            )
-            self.report.say(f"Our peak memory: {ours('peak_gigabytes'):.2f} GB (at most 1.6)")
+            has_limits = is_book and self.device.type == "cpu"
+            for name, value, limit in (
+                ("Our step over its products alone", median(multiples), 1.4),
+                ("Our peak memory in GB", ours("peak_gigabytes"), 1.6),
+            ):
+                self.report.say(f"{name}: {value:.2f}" + f" (at most {limit})" * has_limits)
 
     def generation(self) -> None:
         rows = []
