@@ -98,7 +98,8 @@ class Benchmark:
             self.plain_run = min(seconds for seconds, _, kind in results if kind == "plain")
             is_book = self.run.settings == Settings()
             required = 1.2 if self.device.type == "cuda" else 2.0 if is_book else 1.6
-            self.report.say(f"Against the fastest: {min(results)[1]:.2f}x (required: {required}x)")
+            lead = min(ratio for _, ratio, _ in results)  # only one turn's seconds compare
+            self.report.say(f"Against the fastest: {lead:.2f}x (required: {required}x)")
             speeds = ", ".join(f"{name} {rate / 1e9:.0f}" for name, rate in rates.items())
             self.report.say(f"Matrix products in GFLOP/s: {speeds}")
             has_limits = is_book and self.device.type == "cpu"
