@@ -4,6 +4,8 @@ import signal
 import subprocess
 import sys
 from dataclasses import replace
+from itertools import pairwise
+from types import SimpleNamespace
 
 from ch05.errors import UserError
 from ch05.evaluation import mean_loss
@@ -88,6 +90,29 @@ runpy.run_path(sys.argv.pop(1), run_name="__main__")
     assert "Resuming after step 4" in run_script(TRAIN, *TINY, "--run", tmp_path).out
     assert_same_run(tmp_path, trained)
     assert not list(tmp_path.glob("*.partial"))
+
+
+@pytest.mark.parametrize("save_seconds", [0.5, 15])
+def test_two_minutes_are_at_risk_on_a_slow_disk_too(tmp_path, monkeypatch, save_seconds):
+    clock, saves = [0.0], []
+    advance, save = autosave.Autosave.advance, autosave.Autosave.save
+
+    def slow_step(self, number):
+        clock[0] += 13
+        return advance(self, number)
+
+    def slow_save(self):
+        saves.append(clock[0])
+        clock[0] += save_seconds
+        save(self)
+
+    monkeypatch.setattr(autosave, "time", SimpleNamespace(perf_counter=lambda: clock[0]))
+    monkeypatch.setattr(autosave.Autosave, "advance", slow_step)
+    monkeypatch.setattr(autosave.Autosave, "save", slow_save)
+    options = "--eval-every", 1000, "--epochs", 1000, "--max-steps", 40, "--run", tmp_path
+    assert run_script(TRAIN, *TINY, *options).code == 0
+    at_risk = [later + save_seconds - earlier for earlier, later in pairwise(saves)]
+    assert max(at_risk) <= 120 and min(at_risk[:-1]) > 120 - 13 - save_seconds
 
 
 def test_unchanged_best_weights_are_written_once(tmp_path, monkeypatch):

@@ -17,7 +17,7 @@ from ch05.training.schedule import Schedule, Step
 
 import torch
 
-SAVE_WITHIN_SECONDS = 115  # with the save itself, under two minutes
+SAVE_WITHIN_SECONDS = 120  # from one save's start to the next one's end
 # Ctrl-C, `kill`, a closed terminal, and Ctrl-Break on Windows.
 STOP_SIGNALS = ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK")
 
@@ -29,6 +29,7 @@ class Autosave:
         self.run, self.model, self.schedule, self.also_keep = run, model, schedule, also_keep
         self.interrupted = False
         self.outcome = COMPLETE
+        self.next_save = 5.0  # seconds that it may take; a guess until there has been one
         self.best_before_the_end: dict[str, Any] = {}
         self.last_state: dict[str, Any] = {}
         self.usual_handlers: dict[int, Any] = {}
@@ -111,10 +112,12 @@ class Autosave:
             if self.run.best.step == step.number:
                 wait = max(wait, now - self.measured_at)
             self.measured_at = now
-        due = now + wait - self.saved_at > SAVE_WITHIN_SECONDS
+        due = now + wait + self.next_save - self.saved_at > SAVE_WITHIN_SECONDS
         if (due or self.interrupted) and step.number != self.schedule.total:
             self.save()
             self.saved_at = now
+            # Twice, as the best weights may join it. The cap leaves a very slow disk time to train.
+            self.next_save = min(2 * (time.perf_counter() - now), SAVE_WITHIN_SECONDS / 3)
             if self.interrupted:
                 raise KeyboardInterrupt(f"Saved at step {step.number}. Run it again to go on.")
         self.stepped_at = time.perf_counter()
