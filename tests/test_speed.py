@@ -112,16 +112,29 @@ def test_generating_works_out_each_position_once(monkeypatch):
     assert len(whole_inputs) == 8  # the prompt, through each layer but the head
 
 
-@pytest.mark.parametrize("seed", range(12))
-@pytest.mark.parametrize("outlier", [0, 0.5, 0.7, 1, 3])
-def test_the_summary_is_used_only_when_it_is_right(outlier, seed):
+def summarized_loss(outlier, seed=0):
+    """With one unused token set apart from the rest: the loss, the exact one, and if it held."""
     model = small_model(seed)
     model.head.weight.data[100:] *= 0.02
     model.head.weight.data[4000] = outlier * torch.randn(24)
     x, y = torch.randint(100, (2, 200, 12))
     with summary.summarizing_unused_tokens(torch.arange(100), summary.WORTHWHILE + 1):
         loss, held = mean_loss(model, x, y), summary.SUMMARY.get().holds
-    assert loss == pytest.approx(mean_loss(model, x, y), abs=1e-4)
+    return loss, mean_loss(model, x, y), held
+
+
+@pytest.mark.parametrize("outlier", [0, 1, 3])
+def test_the_summary_is_used_only_when_it_is_right(outlier):
+    loss, exact, held = summarized_loss(outlier)
+    assert loss == pytest.approx(exact, abs=1e-4)
+    assert held == (outlier == 0)
+
+
+@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("outlier", [0, 0.5, 0.7, 1, 3])
+def test_no_outlier_gets_an_error_past_the_summarys_check(outlier, seed):
+    loss, exact, held = summarized_loss(outlier, seed)
+    assert loss == pytest.approx(exact, abs=1e-4)
     assert held or outlier  # with one it may hold too, so long as the loss is right
 
 
