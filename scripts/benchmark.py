@@ -107,7 +107,8 @@ class Benchmark:
                 ("Our step over its products alone", median(multiples), 1.4),
                 ("Our peak memory in GB", ours("peak_gigabytes"), 1.6),
             ):
-                self.report.say(f"{name}: {value:.2f}" + f" (at most {limit})" * has_limits)
+                target = f" (at most {limit})" if has_limits else ""
+                self.report.say(f"{name}: {value:.2f}{target}")
 
     def generation(self) -> None:
         rows = []

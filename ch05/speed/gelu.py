@@ -11,11 +11,11 @@ from torch import Tensor
 
 SLOPE = 2 * math.sqrt(2 / math.pi)
 CUBIC = 0.044715
-SMALL = 50_000  # elements, below which four quick passes lose to one slow one
+SMALL = 50_000  # elements, below which four quick passes gain nothing on one slow one
 
 
 def gelu(x: Tensor) -> Tensor:
-    # Four operations would slow the backward pass by more than they gain.
+    # The passes below work in place, so they leave nothing for a backward pass.
     if torch.is_grad_enabled() or not x.is_cpu or x.numel() < SMALL:
         return F.gelu(x, approximate="tanh")
     factor = torch.addcmul(x.new_full((), SLOPE), x, x, value=SLOPE * CUBIC)

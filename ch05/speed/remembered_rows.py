@@ -4,7 +4,7 @@ This stands in for a cache of keys and values, which is silently wrong for many 
 attention. A layer checks that its earlier inputs are unchanged, so it assumes nothing.
 """
 
-from ch05.speed.products import kernel, linear
+from ch05.speed.products import Kernel, kernel, linear
 
 import numpy as np
 import torch
@@ -16,10 +16,11 @@ ROUNDING = 1e-5  # as a share of a position's largest input. Sums of other lengt
 class RememberedRows:
     """Inputs and outputs are kept in NumPy, whose small operations cost a third of torch's."""
 
+    newest: Kernel  # for one position of each row, made once the batch's size is known
+
     def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
         self.weight, self.bias = weight, bias
         self.x = self.y = np.empty((0, 0, 0))  # (B, T and room for more, C)
-        self.newest = kernel(1, weight, bias)
         self.known, self.seen_versions = 0, self.versions()
 
     def versions(self) -> tuple[int, int]:
