@@ -11,7 +11,7 @@ from ch05.show.cli import script
 from ch05.show.flags import Flags, settings_from
 from ch05.show.report import Report
 from ch05.show.terminal import quoted
-from ch05.training.corpus import Corpus, load_corpus, unigram_entropy
+from ch05.text.corpus import Corpus, load_corpus, unigram_entropy
 
 
 def main(report: Report, corpus: Corpus, settings: Settings) -> None:

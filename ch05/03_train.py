@@ -4,26 +4,28 @@
     python ch05/03_train.py --quick --weight-decay 1
 
 Ctrl-C saves the run. The same command resumes it, or shows its results if it has finished.
-After an edit here or in gpt.py, it trains a new run and sets the two side by side.
+After an edit here or in gpt.py, it trains a new run and sets it beside the unedited one.
 """
 
+import math
 from collections.abc import Iterator
 
 from ch05.gpt import GPT, batch_loss
 from ch05.loader import Batches, make_loader
+from ch05.models.pretrained import copy_gpt2_into
 from ch05.settings import Settings
 from ch05.show.cli import pick_device, script
 from ch05.show.flags import Flags, settings_from
 from ch05.show.report import Report
 from ch05.show.training_tables import show_results, show_start
-from ch05.speed.devices import fused
+from ch05.speed.devices import batch_device, fused
+from ch05.storage.opening import open_run
+from ch05.storage.run import Run
+from ch05.text.corpus import load_corpus
+from ch05.text.samples import greedy_text
 from ch05.training.autosave import Autosave
-from ch05.training.corpus import load_corpus
 from ch05.training.dropout import BookDropout
-from ch05.training.opening import open_run
-from ch05.training.run import PATIENCE, Run
-from ch05.training.samples import greedy_text
-from ch05.training.schedule import Schedule, training_tokens
+from ch05.training.schedule import Schedule
 
 import torch
 from torch import Tensor
@@ -32,7 +34,10 @@ from torch.optim import Optimizer
 
 def new_model(settings: Settings) -> GPT:
     torch.manual_seed(settings.seed)
-    return GPT(settings.model_config())  # made on the CPU, so a seed means the same anywhere
+    model = GPT(settings.model_config())  # made on the CPU, so a seed means the same anywhere
+    if settings.pretrained:  # for extras/finetune.py
+        copy_gpt2_into(model)
+    return model
 
 
 def make_optimizer(model: GPT, settings: Settings) -> Optimizer:
@@ -57,36 +62,32 @@ def training_steps(
 
 
 def train(report: Report, run: Run, model: GPT) -> None:
-    settings, ids = run.settings, training_tokens(run.corpus, model.device)
+    settings, ids = run.settings, run.corpus.train.to(batch_device(model.device))
     train_loader = make_loader(
         ids, settings.context_length, settings.batch_size, shuffle=True, seed=settings.seed
     )
     optimizer = make_optimizer(model, settings)
-    steps = training_steps(model, optimizer, train_loader, settings.epochs)
-    schedule = Schedule(run.corpus, settings, train_loader)
+    schedule = Schedule(run, train_loader)
     dropout = BookDropout(model, settings.seed)  # the masks that the author's Mac drew
 
-    with (
-        report.progress(schedule.total, max(run.step, 0)) as show_progress,
-        Autosave(run, model, schedule, dropout=dropout) as autosave,
-    ):
-        for step in autosave.follow(steps):
-            show_progress(step.number)
-            if step.measure_on:  # every ten steps
-                train_loss, val_loss = schedule.losses(model, step.measure_on)
-                if not autosave.record(step, train_loss, val_loss):
-                    break
-                report.evaluation(run, model)
+    with Autosave(run, model, optimizer, schedule, dropout) as autosave:
+        steps = training_steps(model, optimizer, schedule.batches, schedule.epochs_left)
+        for step in report.counting(autosave.follow(steps), schedule.total, run.step):
+            if schedule.is_due(step):  # every ten steps
+                train_loss, val_loss = schedule.losses(model, step)
+                if not math.isfinite(train_loss + val_loss):
+                    break  # it has diverged
+                autosave.record(step, train_loss, val_loss)
 
-                # Early stopping: keep the weights that do best on text they never trained on.
-                if run.evaluations_since_best == 0:
-                    run.keep_as_best(model)
-                out_of_patience = run.evaluations_since_best == settings.patience
-                if step.number in schedule.sample_steps or out_of_patience:
-                    run.samples[step.number] = greedy_text(model, run.corpus.prompt, 30)
-                if out_of_patience:
-                    autosave.outcome = PATIENCE
-                    break
+                # Early stopping: copy the weights that do best on text they never trained on.
+                if val_loss < run.best_loss:
+                    run.keep_as_best(model, step)
+
+                if step in schedule.sample_steps:
+                    run.samples[step] = greedy_text(model, run.corpus.prompt, 30)
+                report.evaluation(run)
+                if run.evaluations_since_best == settings.patience:
+                    break  # it has stopped improving
 
 
 def main(report: Report, run: Run, device: torch.device) -> None:
@@ -97,7 +98,7 @@ def main(report: Report, run: Run, device: torch.device) -> None:
     show_results(report, run)
 
 
-if __name__ == "__main__":
+def command() -> None:
     with script() as report:
         args = Flags(__doc__).training().parse_args()
         settings, device = settings_from(args), pick_device(args.device)
@@ -105,3 +106,7 @@ if __name__ == "__main__":
         with open_run(corpus, settings, args.run, args.restart) as run:
             main(report, run, device)
             report.say(f'\nNext: python ch05/04_overfitting.py --run "{run.folder}"')
+
+
+if __name__ == "__main__":
+    command()

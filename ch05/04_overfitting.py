@@ -14,11 +14,10 @@ from ch05.show.plots import save
 from ch05.show.report import Report
 from ch05.show.terminal import quoted
 from ch05.show.token_plots import plot_token_losses
-from ch05.training.corpus import Corpus
-from ch05.training.folders import find_run
-from ch05.training.run import Run
-from ch05.training.samples import greedy_text
-from ch05.training.schedule import spread, validation_windows
+from ch05.storage.folders import find_run
+from ch05.storage.run import Run
+from ch05.text.corpus import Corpus, evenly_spaced
+from ch05.text.samples import greedy_text
 
 import torch
 
@@ -40,8 +39,8 @@ def longest_copy(sample: str, source: str) -> str:
 def show_the_gap(report: Report, run: Run, best: GPT, final: GPT) -> None:
     """The same measures on text that the model trained on, and on text that it did not."""
     texts = {
-        "training": spread(make_windows(run.corpus.train, run.settings.context_length)),
-        "validation": validation_windows(run.corpus, run.settings),
+        "training": evenly_spaced(make_windows(run.corpus.train, run.settings.context_length)),
+        "validation": run.validation_windows,
     }
     accuracies, perplexities, passages = [], [], {}
     for name, model, step in (("best", best, run.best.step), ("final", final, run.final_step)):

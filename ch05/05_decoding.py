@@ -8,7 +8,7 @@ The filters themselves are in sampling.py, and the loop is `generate` in gpt.py.
 
 from ch05.errors import require
 from ch05.evaluation import next_logits
-from ch05.files.tokenizer import encode, spell, speller
+from ch05.files.tokenizer import encode, get_tokenizer, spell, speller
 from ch05.sampling import Decoding, entropy
 from ch05.show.cli import script
 from ch05.show.flags import Flags
@@ -16,9 +16,9 @@ from ch05.show.plots import save
 from ch05.show.report import Report
 from ch05.show.terminal import quoted
 from ch05.show.token_plots import plot_next_token
-from ch05.training.folders import find_run
-from ch05.training.run import Run
-from ch05.training.samples import BOOK_DRAWS, NEW_TOKENS, Draw, greedy_text, sample_texts, stream
+from ch05.storage.folders import find_run
+from ch05.storage.run import Run
+from ch05.text.samples import BOOK_SAMPLERS, NEW_TOKENS, Sampler, greedy_text
 
 import torch
 from torch import Tensor
@@ -63,9 +63,9 @@ def main(report: Report, run: Run, weights: str = "best") -> None:
     report.table("Temperature, on the model", ["T", *names, "Entropy (nats)"], rows)
 
     report.heading("Samples: temperature alone, then with top-k, then with top-p")
-    top_p = [Draw(Decoding(heat, top_p=TOP_P), seed) for heat in (0.5, 1.0) for seed in (1, 2)]
-    for name, text in sample_texts(model, prompt, BOOK_DRAWS + top_p).items():
-        report.text(name, text)
+    top_p = [Sampler(Decoding(heat, top_p=TOP_P), seed) for heat in (0.5, 1.0) for seed in (1, 2)]
+    for sampler in BOOK_SAMPLERS + top_p:
+        report.text(str(sampler), sampler.text(model, prompt))
         report.say()
 
     cuts = plot_next_token(logits, prompt, TEMPERATURES, TOP_K, TOP_P)
@@ -81,22 +81,27 @@ def own_sample(
     temperature: float = 1.0,
     top_k: int | None = None,
     top_p: float | None = None,
-    seed: int = Draw.seed,
+    seed: int = Sampler.seed,
     tokens: int = NEW_TOKENS,
 ) -> None:
     prompt = run.corpus.prompt if prompt is None else prompt
     require(prompt, "the prompt is empty: give at least one token to continue")
     require(tokens >= 1, "--tokens must be at least 1")
-    draw, model = Draw(Decoding(temperature, top_k, top_p), seed), run.model_with(weights)
+    sampler, model = Sampler(Decoding(temperature, top_k, top_p), seed), run.model_with(weights)
     report.reading(run)
     if prompt.endswith(" "):
         report.say("Hint: a word's token carries the space before it. Try without the last space.")
     logits = next_logits(model, encode(prompt))
     show_top_8(report, logits, prompt)
 
-    report.write(f"\n[{draw}] {prompt}")
+    report.write(f"\n[{sampler}] {prompt}")
     spell_next = speller()
-    stream(model, encode(prompt), draw, tokens, lambda token: report.write(spell_next(token)))
+
+    def show(token: Tensor) -> bool:
+        report.write(spell_next(int(token)))
+        return int(token) == get_tokenizer().eot_token  # the end of a document
+
+    sampler.extend(model, encode(prompt)[None], tokens, until=show)
     report.say(spell_next(None) + "\n")
     cuts = plot_next_token(logits, prompt, [temperature], top_k or TOP_K, top_p or TOP_P)
     report.picture("What each filter cuts away", save(cuts, run.folder / "own_prompt.png"))
@@ -111,7 +116,7 @@ if __name__ == "__main__":
         own.add_argument("--temperature", type=float, help="0 is greedy (default: 1)")
         own.add_argument("--top-k", type=int, help="keep the k likeliest tokens")
         own.add_argument("--top-p", type=float, help="keep the fewest tokens that add up to p")
-        own.add_argument("--seed", type=int, help=f"seed of the draws (default: {Draw.seed})")
+        own.add_argument("--seed", type=int, help=f"seed of the draws (default: {Sampler.seed})")
         own.add_argument("--tokens", type=int, help=f"tokens to add (default: {NEW_TOKENS})")
         given = {name: v for name, v in vars(flags.parse_args()).items() if v is not None}
         run, weights = find_run(given.pop("run", None), given.pop("preset")), given.pop("weights")

@@ -1,5 +1,5 @@
 """Companion code for chapter 5, "Learning to predict"."""
 
-from ch05.show.start import prepare_script
+import time
 
-prepare_script(__path__)
+IMPORTED_AT = time.time()  # a file that is saved after this may not be the code that runs

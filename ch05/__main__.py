@@ -8,14 +8,14 @@ python -m ch05 --list
 
 from importlib import import_module
 
-from ch05.errors import DownloadError, require
+from ch05.errors import require
 from ch05.settings import Settings
 from ch05.show.cli import pick_device, script
 from ch05.show.comparison import show_runs
 from ch05.show.flags import Flags, settings_from
-from ch05.training.corpus import load_corpus
-from ch05.training.edits import present_edits
-from ch05.training.opening import open_run
+from ch05.storage.opening import open_run
+from ch05.storage.probe import chapter
+from ch05.text.corpus import corpus_or_sample, load_corpus
 
 
 def command() -> None:
@@ -26,20 +26,12 @@ def command() -> None:
         args = flags.parse_args()
         if args.list:
             return show_runs(report)
-        edits = present_edits()
-        edited = ", ".join(edits.of_weights | edits.sampling)
+        edited = ", ".join(report.code.edited)
         require(not (args.check and edited), f"--check needs the book's code. You edited {edited}")
         settings, device = settings_from(args), pick_device(args.device)
-        notice = ""
-        try:
-            corpus = load_corpus(args.text, args.encoding)
-        except DownloadError as error:
-            if args.check or args.text != flags.get_default("text"):
-                raise
-            notice = f"The novel is missing: {error}\nThis run is on the sample story instead."
-            report.say(notice)
-            # --run was meant for the novel, which must still be able to use it.
-            corpus, args.run = load_corpus(["sample"]), None
+        # --run and --check are meant for the novel itself.
+        load = load_corpus if args.check or args.run else corpus_or_sample
+        corpus = load(args.text, args.encoding)
         require(
             not args.check or (corpus.is_book and settings == Settings()),
             "--check needs the book's edition of the novel and the book's settings",
@@ -49,7 +41,7 @@ def command() -> None:
             # An import statement cannot name a module that starts with a digit.
             import_module("ch05.01_cross_entropy").main(report, compare=run.is_book)
             import_module("ch05.02_load_data").main(report, corpus, settings)
-            import_module("ch05.03_train").main(report, run, device)
+            chapter().main(report, run, device)
             import_module("ch05.04_overfitting").main(report, run, device)
             import_module("ch05.05_decoding").main(report, run)
 
@@ -57,7 +49,7 @@ def command() -> None:
             passed = report.scorecard()
             require(passed or not args.check, "the results miss the bar: see the scorecard")
         else:
-            report.heading(notice or "No scorecard: the text, settings or code are not the book's.")
+            report.heading("No scorecard: the text, settings or code are not the book's.")
 
 
 if __name__ == "__main__":

@@ -12,8 +12,8 @@ from ch05.show.cli import script
 from ch05.show.flags import Flags
 from ch05.show.plots import save
 from ch05.show.report import Report
-from ch05.training.folders import find_run
-from ch05.training.run import Run
+from ch05.storage.folders import find_run
+from ch05.storage.run import Run
 
 CLAIMS = {
     "gradient": learning.gradient,

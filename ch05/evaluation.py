@@ -16,7 +16,7 @@ def in_batches(model: GPT, x: Tensor, y: Tensor) -> Iterator[tuple[Tensor, Tenso
     return zip(x.to(model.device).split(size), y.to(model.device).split(size), strict=True)
 
 
-def mean_loss(model: GPT, x: Tensor, y: Tensor) -> float:
+def mean_batch_loss(model: GPT, x: Tensor, y: Tensor) -> float:
     """`batch_loss` over all the windows, so the curves show the loss that is being trained."""
     with evaluating(model):
         sums = [batch_loss(model, *batch) * len(batch[0]) for batch in in_batches(model, x, y)]

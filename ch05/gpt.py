@@ -3,7 +3,8 @@
 Shapes, here and everywhere: B windows in a batch, T tokens in a window, C numbers for each
 token (`emb_dim`), H attention heads, V tokens in the vocabulary.
 
-This is the only model, and any edit to it takes effect. The two decorators change only the time.
+This is the only model, and any edit to it takes effect. The two decorators make it faster, and
+`CH05_PLAIN=1` turns them off.
 """
 
 import math
@@ -12,7 +13,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from ch05.errors import require
-from ch05.sampling import Decoding, Generators, draw
+from ch05.sampling import Decoding, apply_temperature, draw, keep_top_k, keep_top_p
 from ch05.speed import faster, faster_generation
 
 import torch
@@ -153,23 +154,29 @@ def generate(
     model: GPT,
     idx: Tensor,
     max_new_tokens: int,
-    temperature: float | Tensor = 0.0,
+    temperature: float = 0.0,
     top_k: int | None = None,
-    generator: Generators = None,
+    generator: torch.Generator | None = None,
     top_p: float | None = None,
     until: Callable[[Tensor], bool] | None = None,
 ) -> Tensor:
     """Extend each row of `idx`, a token at a time. `until` sees each one, and can end the text."""
     require(idx.shape[1] > 0, "the prompt is empty: give at least one token to continue")
-    decoding = Decoding(temperature, top_k, top_p)
+    greedy = Decoding(temperature, top_k, top_p).greedy  # and refuses what makes no sense
     ctx = model.cfg.context_length
     with evaluating(model):
         for _ in range(max_new_tokens):
             logits = model(idx[:, -ctx:])[:, -1, :]  # (B, V)
-            if decoding.greedy:
+            if greedy:
                 nxt = logits.argmax(dim=-1, keepdim=True)
             else:
-                nxt = draw(decoding.probabilities(logits), generator)
+                logits = apply_temperature(logits, temperature)
+                if top_k is not None:
+                    logits = keep_top_k(logits, top_k)
+                if top_p is not None:
+                    logits = keep_top_p(logits, top_p)
+                probs = torch.softmax(logits, dim=-1)
+                nxt = draw(probs, generator)
             idx = torch.cat([idx, nxt], dim=1)
             if until and until(nxt):
                 break

@@ -18,7 +18,6 @@ __all__ = ["get_tokenizer", "load_book", "make_loader", "make_windows", "split"]
 SEED = 123
 Windows = tuple[Tensor, Tensor]  # inputs and targets, each (B, T)
 Batches = Iterable[Sequence[Tensor]]
-Loader = DataLoader[tuple[Tensor, ...]]
 
 
 def load_book(path: str | Path, encoding: str | None = None) -> str:
@@ -27,7 +26,7 @@ def load_book(path: str | Path, encoding: str | None = None) -> str:
     number = re.fullmatch(r"data/pg([0-9]+)\.txt", path.as_posix())
     if number and not path.exists():
         path = book_path(int(number[1]))
-    return strip_gutenberg(read_text(path, encoding).text)
+    return strip_gutenberg(read_text(path, encoding))
 
 
 def split(ids: Tensor) -> tuple[Tensor, Tensor]:
@@ -49,7 +48,7 @@ def make_loader(
     batch_size: int,
     shuffle: bool = False,
     seed: int = SEED,
-) -> Loader:
+) -> DataLoader:
     """Training (shuffled) drops the last partial batch; validation keeps every window."""
     return DataLoader(
         TensorDataset(*make_windows(ids, context_length)),

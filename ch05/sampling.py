@@ -11,10 +11,8 @@ from torch import Tensor
 # Outside this range, dividing float32 logits by the temperature can overflow.
 GREEDY_BELOW, MAX_TEMPERATURE = 1e-6, 1e6
 
-Generators = torch.Generator | list[torch.Generator] | None
 
-
-def apply_temperature(logits: Tensor, temperature: float | Tensor) -> Tensor:
+def apply_temperature(logits: Tensor, temperature: float) -> Tensor:
     """Below 1 stretches the differences between scores; above 1 squeezes them."""
     return logits / temperature
 
@@ -36,11 +34,8 @@ def keep_top_p(logits: Tensor, p: float) -> Tensor:
     return logits.masked_fill(surplus.scatter(-1, order, surplus), -math.inf)
 
 
-def draw(probs: Tensor, generator: Generators = None) -> Tensor:
-    """One token for each row, at random. With a list, each row has a generator of its own."""
-    if isinstance(generator, list):
-        return torch.stack([draw(row, own) for row, own in zip(probs, generator, strict=True)])
-    # A seed gives the same draws on every machine only on the CPU.
+def draw(probs: Tensor, generator: torch.Generator | None = None) -> Tensor:
+    """One token for each row, at random. A seed means the same everywhere only on the CPU."""
     on_generators_device = probs.to(generator.device if generator else "cpu")
     return torch.multinomial(on_generators_device, 1, generator=generator).to(probs.device)
 
@@ -54,14 +49,13 @@ def entropy(probs: Tensor) -> float:
 class Decoding:
     """One way of choosing the next token. Temperature 0 is greedy."""
 
-    temperature: float | Tensor = 0.0  # or one above 0 for each row, (B, 1)
+    temperature: float = 0.0
     top_k: int | None = None
     top_p: float | None = None
 
     def __post_init__(self) -> None:
-        each = torch.as_tensor(self.temperature, dtype=torch.float64)
         require(
-            0 <= each.min() <= each.max() <= MAX_TEMPERATURE,
+            0 <= self.temperature <= MAX_TEMPERATURE,
             f"temperature must be between 0 and {MAX_TEMPERATURE:,.0f}",
         )
         require(self.top_k is None or self.top_k >= 1, "top_k must be at least 1")
@@ -69,9 +63,10 @@ class Decoding:
 
     @property
     def greedy(self) -> bool:
-        return not isinstance(self.temperature, Tensor) and self.temperature < GREEDY_BELOW
+        return self.temperature < GREEDY_BELOW
 
     def probabilities(self, logits: Tensor) -> Tensor:
+        """What `generate` draws from, for the tables and panels that show it."""
         if self.greedy:
             return torch.zeros_like(logits).scatter(-1, logits.argmax(-1, keepdim=True), 1.0)
         logits = apply_temperature(logits, self.temperature)

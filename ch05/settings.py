@@ -36,6 +36,7 @@ class Settings:
     tie_weights: bool = setting(False, "use the token embedding as the output head too")
     eval_every: int = setting(10, "steps between evaluations, on a text as long as the novel")
     curve_tokens: int = setting(46_080, "training tokens that an evaluation measures, at most")
+    pretrained: bool = False  # start from GPT-2's weights
     preset: str = ""  # the entry of PRESETS that these settings started from
 
     def __post_init__(self) -> None:
@@ -88,6 +89,7 @@ PRESETS = {
     # For extras/finetune.py. Chosen on the last tenth of the novel's training tokens.
     "gpt2": Settings(
         preset="gpt2",
+        pretrained=True,
         emb_dim=GPTConfig.emb_dim,
         n_layers=GPTConfig.n_layers,
         n_heads=GPTConfig.n_heads,

@@ -14,15 +14,16 @@ from typing import Any
 from ch05.files.tokenizer import encode
 from ch05.gpt import GPT, Attention, batch_loss, evaluating, generate
 from ch05.loader import make_loader
+from ch05.models.pretrained import load_gpt2
+from ch05.speed.devices import batch_device
 from ch05.speed.products import product
+from ch05.storage.history import Evaluation
+from ch05.storage.run import Run
+from ch05.text.samples import BOOK_SAMPLERS
 from ch05.training.autosave import SAVE_WITHIN_SECONDS
 from ch05.training.dropout import BookDropout
-from ch05.training.history import Evaluation
-from ch05.training.loop_state import state_of
-from ch05.training.pretrained import load_gpt2
-from ch05.training.run import Run
-from ch05.training.samples import BOOK_DRAWS, sample_texts
-from ch05.training.schedule import Schedule, training_tokens
+from ch05.training.schedule import Schedule
+from ch05.training.state import state_of
 
 import torch
 import torch.nn.functional as F
@@ -57,10 +58,9 @@ class Contestant:
                 self.model.parameters(), settings.lr, weight_decay=settings.weight_decay, fused=True
             )
         shape = settings.context_length, settings.batch_size
-        loader = make_loader(training_tokens(corpus, device), *shape, shuffle=True)
-        self.schedule = Schedule(corpus, settings, loader)
+        loader = make_loader(corpus.train.to(batch_device(device)), *shape, shuffle=True)
+        self.schedule = Schedule(run, loader)
         self.steps = chapter.training_steps(self.model, self.optimizer, loader, 1_000_000)
-        self.windows = self.schedule.windows_to_measure(1)
         self.writers: dict[str, GPT] = {}
 
     def warm_up(self) -> None:
@@ -74,21 +74,21 @@ class Contestant:
 
     def evaluation(self, batches: int | None = None) -> None:
         if self.kind == "ours":
-            self.schedule.losses(self.model, self.windows)
+            self.schedule.losses(self.model, 1)
             return
         size = self.run.settings.batch_size
-        for windows in (self.windows, self.schedule.val_windows):
+        for windows in (self.schedule.windows_to_measure(1), self.schedule.val_windows):
             pairs = list(zip(*(side.to(self.device).split(size) for side in windows), strict=True))
             with evaluating(self.model):
                 chosen = pairs[:batches] + pairs[-1:] if batches else pairs
                 sum(self.loss(self.model, x.clone(), y.clone()) for x, y in chosen).item()  # type: ignore[union-attr]
 
     def keeping(self) -> None:
-        self.run.keep_as_best(self.model)
+        self.run.keep_as_best(self.model, 0)
 
     def saving(self) -> None:
         run = self.run
-        run.history, run.final_weights = [Evaluation(0, 0, 0, 0, 0)], self.model.state_dict()
+        run.history, run.final_weights = [Evaluation(0, 0, 0, 0, 0, 0)], self.model.state_dict()
         run.resume = {"objects": {"optimizer": state_of(self.optimizer)}}
         run.save()
 
@@ -110,7 +110,8 @@ class Contestant:
         self.greedy("gpt2", 60)
 
     def samples(self) -> None:
-        sample_texts(self.writer("ours"), self.run.corpus.prompt, BOOK_DRAWS)
+        for sampler in BOOK_SAMPLERS:
+            sampler.text(self.writer("ours"), self.run.corpus.prompt)
 
     def products(self) -> tuple[float, dict[str, float]]:
         """A step's matrix products in FLOPs, and each kernel's best rate."""

@@ -11,8 +11,8 @@ from ch05.files.writing import replacing
 from ch05.show.cli import script
 from ch05.show.flags import Flags
 from ch05.show.plots import plot_overlay, render, save
-from ch05.training.folders import resolve
-from ch05.training.history import read_history
+from ch05.storage.folders import resolve
+from ch05.storage.history import read_history
 
 if __name__ == "__main__":
     with script() as report:

@@ -5,14 +5,17 @@ python scripts/release.py
 Do this only when `python -m ch05 --check` passes afterwards, on a run trained afresh.
 """
 
-import json
+import argparse
+from zipfile import ZIP_DEFLATED, ZipFile, ZipInfo
 
-from ch05.show.cli import script
-from ch05.show.flags import Flags
-from ch05.training.edits import RELEASED, snapshot
+from ch05.storage.code import DECIDING, RELEASED, bare, digest, read_sources
 
 if __name__ == "__main__":
-    with script() as report:
-        Flags(__doc__).parse_args()
-        RELEASED.write_text(json.dumps(snapshot(), indent=1) + "\n", encoding="ascii", newline="\n")
-        report.say(f"Wrote {RELEASED}")
+    argparse.ArgumentParser(description=__doc__).parse_args()
+    sources = read_sources()
+    with ZipFile(RELEASED, "w") as archive:
+        deciding = {name: bare(text) for name, text in sources.items() if name.startswith(DECIDING)}
+        archive.comment = digest(deciding).encode()
+        for name, text in sources.items():
+            archive.writestr(ZipInfo(name), text, ZIP_DEFLATED)  # with no date, so it repeats
+    print(f"Wrote {RELEASED}")

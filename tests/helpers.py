@@ -10,8 +10,8 @@ from typing import NamedTuple
 from unittest.mock import patch
 
 from ch05.gpt import GPT, GPTConfig
-from ch05.training.folders import read_run
-from ch05.training.history import read_history
+from ch05.storage.folders import read_run
+from ch05.storage.history import read_history
 
 import torch
 
@@ -22,6 +22,16 @@ TINY = [
     *("--text", "sample", "--device", "cpu", "--max-steps", "30", "--lr", "0.01"),
     *("--emb-dim", "8", "--n-layers", "1", "--context-length", "72", "--batch-size", "4"),
 ]
+INTERRUPTED = """
+import os, runpy, signal, sys
+from ch05.training.autosave import Autosave
+real, last = Autosave.advance, int(os.environ.get("LAST_STEP", 23))
+def advance(self, steps):
+    self.run.step + 1 == last and signal.raise_signal(2)
+    return real(self, steps)
+Autosave.advance = advance
+runpy.run_path(sys.argv.pop(1), run_name="__main__")
+"""
 
 
 class Result(NamedTuple):
@@ -78,11 +88,12 @@ def replaced(source, old, new):
 
 
 class Checkout:
-    """A copy of the project for a learner to edit. The original is still the installed one."""
+    """A copy of the project for a learner to edit."""
 
     def __init__(self, root):
         self.root = root
-        shutil.copytree(ROOT / "ch05", root / "ch05", ignore=shutil.ignore_patterns("__pycache__"))
+        for name in ("ch05", "scripts"):
+            shutil.copytree(ROOT / name, root / name, ignore=shutil.ignore_patterns("__pycache__"))
         (root / "data").mkdir()
         shutil.copy(ROOT / "data/sample.txt", root / "data")
 
@@ -94,10 +105,15 @@ class Checkout:
         return subprocess.run(
             [sys.executable, "-B", *map(str, arguments)],
             cwd=self.root,
-            env=os.environ | {"PYTHONUTF8": "1"} | variables,
+            env=os.environ | {"PYTHONUTF8": "1", "PYTHONPATH": str(self.root)} | variables,
             capture_output=True,
             encoding="utf-8",
         )
+
+    def interrupt(self, *options, step=23):
+        result = self.python("-c", INTERRUPTED, TRAIN, *TINY, *options, LAST_STEP=str(step))
+        assert result.returncode == 130, result.stderr
+        return result.stderr
 
     def train(self, *options, **variables):
         result = self.python(TRAIN, *TINY, *options, **variables)

@@ -3,7 +3,7 @@ from dataclasses import replace
 
 from ch05.evidence import decoding, learning, overfitting
 from ch05.evidence.finding import HOLDS, UNTESTED, WRONG
-from ch05.training.folders import find_run
+from ch05.storage.folders import find_run
 
 import pytest
 import torch
@@ -39,11 +39,19 @@ def test_a_run_that_has_not_overfitted_proves_nothing_about_it(trained):
     assert overfitting.confidence(run).verdict == overfitting.memory(run).verdict == UNTESTED
 
 
+def with_weights(run, best, final_weights):
+    other = replace(run, final_weights=final_weights)
+    other.keep_as_best(best, run.best_step)
+    return other
+
+
 def test_verdicts_follow_the_weights(overfitted):
     run = find_run(overfitted)
-    swapped = replace(run, best_weights=run.final_weights, final_weights=run.best_weights)
+    swapped = with_weights(run, run.model_with("final"), run.best_weights)
     assert overfitting.confidence(swapped).verdict == WRONG
-    uniform = replace(run, best_weights={k: v * 0 for k, v in run.best_weights.items()})
+    blank = run.model_with()
+    torch.nn.init.zeros_(blank.head.weight)
+    uniform = with_weights(run, blank, run.final_weights)
     unused = 1 - len(run.corpus.train.unique()) / 50257
     assert decoding.tail(uniform).rows[1][1] == f"{unused:.1%}"
     assert decoding.seeds(uniform).rows[0][1:] == ("100.0%", 40)

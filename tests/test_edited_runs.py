@@ -1,185 +1,202 @@
 """A learner edits a checkout and runs the same command."""
 
 import ast
+import re
+import shutil
+import subprocess
 from graphlib import TopologicalSorter
 
-from ch05.training import definitions, edits
-from ch05.training.folders import read_run
+from ch05.storage import code
+from ch05.storage.folders import read_run
 
 import pytest
-from helpers import ROOT, TINY, TRAIN, assert_same_run, losses
+from helpers import ROOT, TINY, TRAIN, Checkout, losses, replaced
 
-OPTIMIZER = "    optimizer = make_optimizer(model, settings)\n"
-LOOP = "    for _epoch in range(epochs):\n"
-STEP = "            optimizer.step()"
-YIELD = "            yield loss.detach()\n"
-MEASURE = "            if step.measure_on:"
 SMOOTHING = "gpt.py", "y.flatten())", "y.flatten(), label_smoothing=0.3)"
 RMS_NORM = "gpt.py", "nn.LayerNorm", "nn.RMSNorm"
-INTERRUPTED = """
-import runpy, signal, sys
-from ch05.training.autosave import Autosave
-real = Autosave.advance
-Autosave.advance = lambda self, n: (n == 23 and signal.raise_signal(2), real(self, n))[1]
-runpy.run_path(sys.argv.pop(1), run_name="__main__")
-"""
+FORWARD = "        T, limit ="
+PRINT = "gpt.py", FORWARD, '        print("in forward")\n' + FORWARD
+DECODE = "ch05/05_decoding.py", "--temperature", 0, "--tokens", 30
+READ_BY_LEARNERS = ["gpt.py", "loader.py", "sampling.py", "evaluation.py", "settings.py"]
+READ_BY_LEARNERS += [path.name for path in ROOT.glob("ch05/0*.py")]
 
 
-@pytest.fixture
-def edits_after(checkout, monkeypatch):
-    def read(*changes):
-        for change in changes:
-            checkout.edit(*change)
-        definitions.read_module.cache_clear()
-        return edits.present_edits()
-
-    monkeypatch.setattr(definitions, "PACKAGE", checkout.root / "ch05")
-    yield read
-    definitions.read_module.cache_clear()
+def code_after(*changes, **new_files):
+    sources = code.read_sources() | {f"ch05/{name}.py": text for name, text in new_files.items()}
+    for name, old, new in changes:
+        sources[f"ch05/{name}"] = replaced(sources[f"ch05/{name}"], old, new)
+    return code.code_of(sources)
 
 
 def test_the_released_code_has_no_edits():
-    assert edits.snapshot() == edits.released(), "after a change of ours, run scripts/release.py"
+    ours = {name: code.read_sources()[name] for name in code.release()[1]}
+    assert ours == code.release()[1], "after a change of ours, run scripts/release.py"
+    assert {p.relative_to(ROOT).as_posix() for p in ROOT.glob("ch05/**/*.py")} <= ours.keys()
 
 
-def test_comments_formatting_printing_and_flags_are_no_edit(edits_after):
-    assert not edits_after(
-        (
-            "gpt.py",
-            "        T, limit =",
-            '        """Doc."""\n        print(idx.shape)  # hm\n        (T, limit) =',
-        ),
-        (
-            "gpt.py",
-            "def initialize(layer: nn.Module)",
-            "def unused(): ...\ndef initialize(\n    layer,\n)",
-        ),
-        ("03_train.py", YIELD, "            if loss > 1:\n                print(loss)\n" + YIELD),
-        ("03_train.py", ".training()", ".training().reading()"),
-        ("settings.py", "windows in a batch", "how many at once"),
+def test_comments_docstrings_formatting_and_other_files_are_no_edit():
+    assert code.present_code() == code_after(
+        ("gpt.py", FORWARD, '        """Doc."""\n        # hm\n        (T, limit) ='),
+        ("05_decoding.py", "10, 0.9", "5, 0.5"),
+        scratch="print(",
     )
 
 
 @pytest.mark.parametrize(
-    ("change", "part", "names"),
+    "change",
     [
-        (("gpt.py", " / math.sqrt(keys.shape[-1])", ""), "model", ["Attention.forward"]),
-        (("gpt.py", "std=0.02", "std=0.2"), "model", ["initialize"]),
-        (("gpt.py", "class Block", "nn.Dropout = nn.Identity\nclass Block"), "model", ["gpt.py"]),
-        (SMOOTHING, "training", ["batch_loss"]),
-        (("loader.py", "0.9 *", "0.8 *"), "training", ["split"]),
-        (("loader.py", "drop_last=shuffle", "drop_last=False"), "training", ["make_loader"]),
-        (("settings.py", "4e-4", "1e-3"), "training", ["Settings.lr"]),
-        (("03_train.py", "optimizer.zero_grad()", "pass"), "training", ["training_steps"]),
-        (("training/dropout.py", "ROUNDS = 9", "ROUNDS = 10"), "training", ["ROUNDS"]),
-        (("sampling.py", "logits / temperature", "logits"), "sampling", ["apply_temperature"]),
+        PRINT,
+        ("03_train.py", "optimizer.step()", "print(optimizer.step())"),
+        ("03_train.py", "optimizer.step()", "show_it(optimizer.step())"),
+        ("text/corpus.py", "split(self.ids)[1]", "split(self.ids)[0]"),
+        ("files/text.py", "piece.strip() for", "piece.lower() for"),
+        ("training/dropout.py", "ROUNDS = 9", "ROUNDS = 10"),
     ],
 )
-def test_an_edit_is_named(edits_after, change, part, names):
-    found = edits_after(change)
-    assert list(getattr(found, part)) == names
-    assert list(found.of_weights) == (names if part != "sampling" else [])
+def test_an_edit_is_other_code(change):
+    edited = code_after(change)
+    assert edited.edited == (f"ch05/{change[0]}",) and change[2].split("\n")[0] in edited.patch
+    assert edited.digest != code.present_code().digest
 
 
-@pytest.mark.parametrize("use", ["from mine import act", "import mine; act = mine.act"])
-def test_a_learners_own_module_counts(checkout, edits_after, use):
-    (checkout.root / "ch05/mine.py").write_text("SLOPE = 2\ndef act(x, **_): return x * SLOPE")
-    first = edits_after(
-        ("gpt.py", "F.gelu", "act"), ("gpt.py", "import math", f"import math\n{use}")
-    )
-    assert edits_after(("mine.py", "2", "3")).differences(first) == ["SLOPE"]
-
-
-def test_an_edit_trains_beside_the_old_run_and_takes_effect_everywhere(checkout, tmp_path):
-    checkout.train()
-    (old,) = (tmp_path / "runs").iterdir()
-    checkout.edit(*SMOOTHING)
-    checkout.edit(*RMS_NORM)
-    checkout.edit("gpt.py", "cfg.vocab_size, bias=False", "cfg.vocab_size")
-    out = checkout.train()
-    (new,) = set((tmp_path / "runs").iterdir()) - {old}
+def test_after_an_edit_a_learners_own_module_counts():
     assert (
-        new.name.startswith(f"{old.name}_edit-")
-        and "label_smoothing=0.3" in (new / "edits.txt").read_text()
+        code_after(PRINT, mine="SLOPE = 2\n").digest != code_after(PRINT, mine="SLOPE = 3\n").digest
     )
-    assert "You have edited Block.__init__, GPT.__init__, batch_loss" in out
-    assert f"Beside {old.name}" in out and "The curves show your batch_loss" in out
-    assert read_run(new).final_weights["head.bias"].abs().max() > 0.01
+
+
+def test_every_function_that_a_learner_reads_is_on_the_real_path(checkout):
+    marks = []
+    for name in READ_BY_LEARNERS:
+        path = checkout.root / "ch05" / name
+        tree = ast.parse(path.read_bytes())
+        for function in (node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef)):
+            marks.append(f"<{name}:{function.name}:{function.lineno}>")
+            function.body.insert(0, ast.parse(f"print({marks[-1]!r})").body[0])
+        path.write_text(ast.unparse(tree), "utf-8")
+    options = *TINY, "--max-steps", 3, "--run", "mine"
+    commands = [(TRAIN, *options), ("-m", "ch05", *options), (*DECODE, "--run", "mine")]
+    printed = "".join(checkout.python(*command).stdout for command in commands)
+    assert len(marks) > 60 and [mark for mark in marks if mark not in printed] == []
+
+
+def test_an_edit_to_the_text_takes_effect(checkout, tmp_path, sample):
+    checkout.edit("loader.py", "encoding))", "encoding)).lower()")
+    checkout.edit("loader.py", "0.9 *", "0.8 *")
+    checkout.train("--run", tmp_path / "lower")
+    corpus = read_run(tmp_path / "lower").corpus  # by the unedited code
+    assert corpus.text == sample.text.lower() and len(corpus.train) == int(0.8 * len(corpus.ids))
+
+
+def test_an_edit_trains_beside_the_old_run_and_is_kept_as_a_patch(checkout, tmp_path):
+    checkout.train()
+    (old,) = (tmp_path / "runs").glob("sample*")
+    (checkout.root / "ch05/my norm.py").write_text("unused = 1")
+    (checkout.root / "mine.py").write_text("from torch.nn import RMSNorm as Norm")
+    checkout.edit(*SMOOTHING)
+    checkout.edit("gpt.py", "nn.LayerNorm", "Norm")
+    checkout.edit("gpt.py", "import math", "import math\nfrom mine import Norm")
+    out = checkout.train()
+    (new,) = set((tmp_path / "runs").glob("sample*")) - {old}
+    assert "_edit-" in new.name and "+from mine import Norm" in out and f"Beside {old.name}" in out
+    assert "already finished" in checkout.train()
     checkout.train("--run", tmp_path / "plain", CH05_PLAIN="1")
     for ours, plain in zip(losses(new), losses(tmp_path / "plain"), strict=True):
         assert ours == pytest.approx(plain, abs=1e-4)
-    assert read_run(new).samples == read_run(tmp_path / "plain").samples
 
-    refused = checkout.python(TRAIN, *TINY, "--run", old).stderr
-    assert refused.startswith("Error:") and "batch_loss" in refused
-    refused = checkout.python("ch05/05_decoding.py", "--run", old).stderr
-    assert refused.startswith("Error:") and "GPT.__init__" in refused and new.name in refused
-    assert "batch_loss" in checkout.python("-m", "ch05", "--check").stderr
+    assert "other code" in checkout.python(TRAIN, *TINY, "--run", old, "--restart").stderr
+    assert "has other layers" in checkout.python(*DECODE, "--run", old).stderr
+    assert "You edited" in checkout.python("-m", "ch05", "--check").stderr
+
+    friend = Checkout(tmp_path / "friend")
+    assert "edits.txt" in friend.python(*DECODE, "--run", new).stderr
+    git = shutil.which("git") or pytest.skip("needs git")
+    subprocess.run([git, "apply", new / "edits.txt"], cwd=friend.root, check=True)
+    said = friend.python(*DECODE, "--run", new).stdout
+    assert read_run(new).samples[30] in said and "other code" not in said
 
 
-def test_steps_4_and_5_pick_the_run_of_the_present_code(checkout, tmp_path, novel):
+def test_steps_4_and_5_pick_the_run_of_the_present_model(checkout, tmp_path, novel):
     checkout.edit("settings.py", "max_steps=350", "max_steps=2")
     checkout.python(TRAIN, "--quick", "--device", "cpu")
+    (old,) = (tmp_path / "runs").glob("time*")
     checkout.edit(*RMS_NORM)
-    assert (
-        "Run ch05/03_train.py --quick" in checkout.python("ch05/05_decoding.py", "--quick").stderr
-    )
+    assert "Train again" in checkout.python(*DECODE, "--quick").stderr
     checkout.python(TRAIN, "--quick", "--device", "cpu")
-    old, new = sorted((tmp_path / "runs").iterdir())
-    assert f"Run: {new} " in checkout.python("ch05/05_decoding.py", "--quick").stdout
+    (new,) = set((tmp_path / "runs").glob("time*")) - {old}
+    assert f"Run: {new} " in checkout.python(*DECODE, "--quick").stdout
     checkout.edit("gpt.py", "nn.RMSNorm", "nn.LayerNorm")
-    assert f"Run: {old} " in checkout.python("ch05/05_decoding.py", "--quick", "--seed", 1).stdout
+    checkout.edit(*PRINT)
+    said = checkout.python("ch05/04_overfitting.py", "--quick").stdout
+    assert f"Run: {old} " in said and "in forward" in said and "Does it copy?" in said
 
 
-def test_an_edit_to_sampling_keeps_the_weights_and_drops_the_stored_samples(checkout, finished):
-    checkout.edit("gpt.py", "logits.argmax(", "logits.argmin(")
-    checkout.edit("sampling.py", "logits / temperature", "logits * 0")
-    out = checkout.train("--run", finished)
-    assert "already finished" in out and "[step 30]" not in out
-    assert (
-        "0.3333  0.3333  0.3333" in checkout.python("ch05/05_decoding.py", "--run", finished).stdout
-    )
-
-
-ADDITIONS = {
-    "a scheduler in the loop, a counter, and no zero_grad": [
-        (LOOP, "    decay, n = torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.5), 0\n" + LOOP),
-        (
-            STEP,
-            "            n += 1\n            optimizer.param_groups[0]['eps'] = 1e-4 * n\n" + STEP,
-        ),
-        (YIELD, YIELD + "        decay.step()\n"),
-        ("optimizer.zero_grad()", "x = x + 0"),
-    ],
-    "a scheduler around the loop, another optimizer, and noise": [
-        ("torch.optim.AdamW(", "torch.optim.RMSprop("),
-        (", fused=fused(model.device)", ", momentum=0.5"),
-        (OPTIMIZER, OPTIMIZER + "    decay = torch.optim.lr_scheduler.StepLR(optimizer, 7, 0.5)\n"),
-        (MEASURE, "            step.number and decay.step()\n" + MEASURE),
-        ("batch_loss(model, x, y)", "batch_loss(model, x * (torch.rand(x.shape) > 0.2), y)"),
-    ],
-    "momentum by hand": [
-        (LOOP, "    speeds = {p: torch.zeros_like(p) for p in model.parameters()}\n" + LOOP),
-        (STEP, "            for p in speeds: p.data -= speeds[p].mul_(0.9).add_(p.grad)"),
-    ],
+BUILT = "    return model\n"
+IN_NEW_MODEL = {
+    "a hook": "    model.final_norm.register_forward_hook(lambda m, i, o: o * 2)\n",
+    "another mask": "    model.blocks[0].attention.mask += torch.full((72, 72), -1e9).tril(-3)\n",
+    "LoRA": """    class LoRA(torch.nn.Module):
+        def __init__(self, base):
+            super().__init__()
+            self.base, self.a, self.b = base, torch.nn.Linear(8, 2), torch.nn.Linear(2, 24)
+        def forward(self, x):
+            return self.base(x) + self.b(self.a(x))
+    model.blocks[0].attention.qkv = LoRA(model.blocks[0].attention.qkv)
+""",
 }
 
 
-@pytest.mark.parametrize("name", ADDITIONS)
-def test_what_a_learner_adds_is_resumed(checkout, tmp_path, trained, name):
-    for old, new in ADDITIONS[name]:
-        checkout.edit("03_train.py", old, new)
-    checkout.edit(
-        "gpt.py",
-        "self.up = nn.Linear(cfg.emb_dim, 4 * cfg.emb_dim)",
-        "self.up = nn.Sequential(nn.Dropout(0.3), nn.Linear(cfg.emb_dim, 4 * cfg.emb_dim))",
-    )
-    checkout.train("--run", tmp_path / "unbroken")
-    stopped = checkout.python("-c", INTERRUPTED, TRAIN, *TINY, "--run", tmp_path / "broken")
-    assert stopped.returncode == 130, stopped.stderr
-    assert "Resuming after step 23" in checkout.train("--run", tmp_path / "broken")
-    assert_same_run(tmp_path / "broken", tmp_path / "unbroken")
-    assert losses(tmp_path / "broken") != losses(trained)
+@pytest.mark.parametrize("name", IN_NEW_MODEL)
+def test_later_steps_read_the_model_that_new_model_builds(checkout, trained, tmp_path, name):
+    checkout.edit("03_train.py", BUILT, IN_NEW_MODEL[name] + BUILT)
+    checkout.train("--run", tmp_path / "run")
+    said = checkout.python("ch05/04_overfitting.py", "--run", tmp_path / "run").stdout
+    perplexity = re.search(r"Perplexity.*?\(best\) +\S+ +([\d,]+)", said, re.DOTALL)[1]
+    expected = 2.718281828 ** losses(tmp_path / "run")[-1][3]
+    assert float(perplexity.replace(",", "")) == pytest.approx(expected, abs=0.51)
+    assert "do not belong" in checkout.python(*DECODE, "--run", trained).stderr
+
+
+def test_a_release_that_changes_the_model_reads_no_old_weights(checkout, trained, tmp_path):
+    format_2 = shutil.copytree(ROOT / "tests/format_2/finished", tmp_path / "format_2")
+    # Format 2 has only a loss to go by, which a tiny model's attention hardly changes.
+    for old, cut in [
+        (trained, " / math.sqrt(keys.shape[-1])"),
+        (format_2, " + self.position_embedding(positions)"),
+    ]:
+        checkout.edit("gpt.py", cut, "")
+        assert checkout.python("scripts/release.py").returncode == 0
+        assert "do not belong" in checkout.python(*DECODE, "--run", old).stderr
+    folder = shutil.copytree(trained, tmp_path / "old")
+    assert "other code" in checkout.python(TRAIN, *TINY, "--run", folder).stderr
+
+
+def test_a_loss_that_depends_on_more_than_the_code_is_trained_again(checkout):
+    checkout.edit("gpt.py", "y.flatten())", "y.flatten(), label_smoothing=float(os.getenv('EPS')))")
+    checkout.edit("gpt.py", "import math", "import math, os")
+    checkout.train(EPS="0.1")
+    assert "already finished" not in checkout.train(EPS="0.2")
+    assert "already finished" in checkout.train(EPS="0.1")
+
+
+def test_a_file_that_is_saved_during_the_imports_is_not_taken_for_the_code(checkout):
+    late = "import ch05.gpt, runpy, sys; open('ch05/gpt.py', 'a').write('x = 1')"
+    late += "; runpy.run_path(sys.argv.pop(1), run_name='__main__')"
+    assert "gpt.py was saved after" in checkout.python("-c", late, TRAIN, *TINY).stderr
+
+
+def test_a_script_in_another_copy_is_refused(checkout):
+    assert "would do nothing" in checkout.python(TRAIN, *TINY, PYTHONPATH=str(ROOT)).stderr
+
+
+def test_a_compiled_model_trains_as_the_plain_one(checkout, tmp_path):
+    options = "--max-steps", 100, "--run"
+    checkout.train(*options, tmp_path / "plain")
+    checkout.edit("03_train.py", BUILT, "    return torch.compile(model, backend='aot_eager')\n")
+    checkout.train(*options, tmp_path / "compiled")
+    for ours, plain in zip(losses(tmp_path / "compiled"), losses(tmp_path / "plain"), strict=True):
+        assert ours == pytest.approx(plain, abs=1e-3)
+    assert checkout.python(*DECODE, "--run", tmp_path / "compiled").returncode == 0
 
 
 @pytest.mark.parametrize(
@@ -196,14 +213,14 @@ def test_a_learners_bug_gets_its_traceback(checkout, bug):
 def test_the_extras_show_no_row_of_other_code(checkout):
     command = "ch05/extras/ablation.py", *TINY[:4], "--effort", 0.005, "--seeds", 1
     before = checkout.python(*command).stdout.partition("Nothing")[2]
-    checkout.edit("03_train.py", STEP, "            pass")
+    checkout.edit("03_train.py", "optimizer.step()", "pass")
     after = checkout.python(*command).stdout.partition("Nothing")[2]
     assert before and after and before != after
 
 
 def test_imports_go_one_way():
     layers = ["errors", "speed", "files", "sampling", "gpt", "loader", "settings", "evaluation"]
-    layers += ["training", "show"]
+    layers += ["text", "models", "storage", "training", "show"]
     imports = {}
     for path in (ROOT / "ch05").rglob("*.py"):
         name = ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__")

@@ -31,6 +31,12 @@ ROTATE = """        from ch05.exercises.solutions.e8_rotary import rotate
 CHECKPOINT = """from torch.utils.checkpoint import checkpoint
         x = checkpoint(self.blocks, self.dropout(self.embed(idx)), use_reentrant={})"""
 
+SCRIPTED = """    script = torch.jit.CompilationUnit("def cap(z):\\n return z.mul_(0.5).tanh()\\n")
+    logits = script.cap(logits) + logits
+"""
+AFTER = """    loss = F.cross_entropy(logits.flatten(0, 1), y.flatten())
+    return loss if not loss.requires_grad else """
+
 STILL_FAST = {
     "none": (LOSS, LOSS),
     "no residual": ("x = x + self.dropout(self.attention", "x = self.dropout(self.attention"),
@@ -119,6 +125,29 @@ SLOWER = {
         LOSS,
         "    logits.requires_grad and logits.register_hook(lambda g: g * 3)\n" + LOSS,
     ),
+    "vmap": (LOSS, "    return torch.vmap(F.cross_entropy)(logits, y).mean()"),
+    "TorchScript": (LOSS, SCRIPTED + LOSS),
+    "TorchScript beside Python": (LOSS, SCRIPTED.replace(".mul_(0.5)", "") + LOSS),
+    "a copy": (LOSS, LOSS + " + torch.tensor(logits).std()"),
+    "a list": (LOSS, LOSS + " + logits.tolist()[1][2][3]"),
+    "pickled": (
+        LOSS,
+        LOSS + " + __import__('pickle').loads(__import__('pickle').dumps(logits)).std().item()",
+    ),
+    "a shape changed in place": (
+        LOSS,
+        "    logits.transpose_(1, 2); return F.cross_entropy(logits, y)",
+    ),
+    "their gradient": (
+        LOSS,
+        AFTER + "loss + torch.autograd.grad(loss, logits, retain_graph=True)[0].norm()",
+    ),
+    "a penalty on their gradient": (
+        LOSS,
+        AFTER
+        + "loss + 99 * torch.autograd.grad(loss, logits, create_graph=True)[0].square().sum()",
+    ),
+    "a late gradient hook": (LOSS, AFTER + "(logits.register_hook(lambda g: g * 3), loss)[1]"),
     "a write through a view": (STEP, WHOLE + "z[:, -1].neg_(); logits = z[:, -1]"),
     "a late write": (STEP, WHOLE + "last = z[:, -1]; z.sum(); last.neg_(); logits = z[:, -1]"),
     "two positions": (STEP, WHOLE + "logits = z[:, -2:].mean(1)"),
@@ -153,6 +182,7 @@ def results(gpt, batch_loss, generate):
     return loss, gradients, measured, drawn, generate(model, x[:1, :3], 14)
 
 
+@pytest.mark.filterwarnings("ignore:To copy construct")
 @pytest.mark.parametrize("name", STILL_FAST | SLOWER)
 def test_an_edit_gives_what_the_plain_code_gives(name, monkeypatch, capsys):
     monkeypatch.setattr(lazy_logits, "said", set())

@@ -3,7 +3,7 @@ import random
 import re
 from dataclasses import replace
 
-from ch05.evaluation import cross_entropy, mean_loss
+from ch05.evaluation import cross_entropy, mean_batch_loss
 from ch05.extras import in_context, scaling
 from ch05.extras.parts import experiment, jobs, laws, recipe
 from ch05.extras.parts.export import export
@@ -13,11 +13,12 @@ from ch05.files.hub import REPOSITORY
 from ch05.files.tokenizer import decode, encode
 from ch05.gpt import count_parameters
 from ch05.loader import make_windows
+from ch05.models import pretrained
+from ch05.models.counts import KneserNey
 from ch05.settings import Settings
 from ch05.show.terminal import printable
-from ch05.training import load_model, pretrained
-from ch05.training.counts import KneserNey
-from ch05.training.samples import greedy_text
+from ch05.text.samples import greedy_text
+from ch05.training import load_model
 
 import pytest
 import torch
@@ -38,7 +39,10 @@ def network(sample):
 @pytest.fixture
 def tiny_gpt2(monkeypatch):
     model = small_model(vocab_size=50257, context_length=128)
-    monkeypatch.setattr(pretrained, "load_gpt2", lambda *dropout: copy.deepcopy(model))
+    monkeypatch.setattr(pretrained, "load_gpt2", lambda: copy.deepcopy(model))
+    monkeypatch.setattr(
+        "ch05.03_train.copy_gpt2_into", lambda ours: ours.load_state_dict(model.state_dict())
+    )
     return model
 
 
@@ -137,7 +141,7 @@ def test_ablation_changes_the_loss_in_every_row():
     assert code == 0 and len(set(found)) == 7
 
 
-def test_gpt2s_layout_loads(tmp_path):
+def test_gpt2s_layout_loads(tmp_path, monkeypatch):
     shapes = {"wte.weight": (50257, 64), "wpe.weight": (9, 64)}
     for name, shape in {
         "ln_f": (64,),
@@ -151,7 +155,9 @@ def test_gpt2s_layout_loads(tmp_path):
         shapes |= {f"{name}.weight": shape, f"{name}.bias": shape[-1:]}
     theirs = {name: torch.randn(shape) for name, shape in shapes.items()}
     save_file(theirs, tmp_path / "model.safetensors")
-    model = pretrained.from_safetensors(tmp_path / "model.safetensors")
+    monkeypatch.setattr(pretrained, "gpt2_file", lambda name: tmp_path / name)
+    shape = {"context_length": 9, "emb_dim": 64, "n_layers": 1, "n_heads": 1, "tie_weights": True}
+    pretrained.copy_gpt2_into(model := small_model(vocab_size=50257, **shape))
     assert torch.equal(model.blocks[0].attention.out.weight, theirs["h.0.attn.c_proj.weight"].T)
     assert model.head.weight is model.token_embedding.weight
 
@@ -161,7 +167,7 @@ def test_the_real_gpt2(novel):
         pytest.skip("needs GPT-2's weights: run ch05/extras/gpt2.py once")
     model = pretrained.load_gpt2()
     assert count_parameters(model) == 124_439_808
-    assert mean_loss(model, *make_windows(novel.val, 128)) == pytest.approx(4.218, abs=0.002)
+    assert mean_batch_loss(model, *make_windows(novel.val, 128)) == pytest.approx(4.218, abs=0.002)
 
 
 def test_gpt2_script(trained, tiny_gpt2, sample):

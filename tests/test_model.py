@@ -3,11 +3,12 @@ import random
 from ch05.errors import UserError
 from ch05.gpt import GPT, GPTConfig, batch_loss, count_parameters, generate
 from ch05.loader import make_loader, make_windows
-from ch05.training.samples import BOOK_DRAWS, greedy_text, sample_ids
+from ch05.sampling import Decoding
+from ch05.text.samples import Sampler, greedy_text
 
 import pytest
 import torch
-from helpers import V, plainly, small_model
+from helpers import V, small_model
 
 
 def test_no_token_sees_a_later_one():
@@ -44,19 +45,17 @@ def test_an_input_longer_than_the_context_gets_a_message():
         small_model()(torch.arange(13)[None])
 
 
-@pytest.mark.parametrize("seed", range(10))
-def test_generate_equals_the_plain_form_even_past_the_context(seed):
+@pytest.mark.parametrize("seed", range(12))
+def test_generate_draws_from_what_the_tables_show_even_past_the_context(seed):
     rng = random.Random(seed)
     model = small_model(seed, context_length=rng.randint(1, 12))
-    prompt = torch.randint(V, (rng.randint(1, 3), rng.randint(1, 14)))
-    assert torch.equal(generate(model, prompt, 16), generate.__wrapped__(model, prompt, 16))
-
-
-def test_samples_drawn_together_equal_those_drawn_alone():
-    model, prompts = small_model(), torch.randint(V, (len(BOOK_DRAWS), 3))
-    together = sample_ids(model, prompts, BOOK_DRAWS, 20)
-    with plainly():
-        torch.testing.assert_close(together, sample_ids(model, prompts, BOOK_DRAWS, 20))
+    idx = prompt = torch.randint(V, (rng.randint(1, 3), rng.randint(1, 14)))
+    how = Decoding([0, 0.7, 1.5][seed % 3], rng.choice([None, 9]), rng.choice([None, 0.8]))
+    generator = torch.Generator().manual_seed(seed)
+    for _ in range(16):
+        probs = how.probabilities(model(idx[:, -model.cfg.context_length :])[:, -1])
+        idx = torch.cat([idx, torch.multinomial(probs, 1, generator=generator)], dim=1)
+    assert torch.equal(Sampler(how, seed).extend(model, prompt, 16), idx)
 
 
 @pytest.mark.parametrize("seed", range(20))

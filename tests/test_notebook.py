@@ -14,8 +14,8 @@ from ch05.gpt import Attention
 from ch05.lab.probes import attention_weights, surprises
 from ch05.sampling import Decoding, entropy
 from ch05.speed import lazy_logits
+from ch05.storage.folders import find_run, read_run
 from ch05.training import load_model
-from ch05.training.folders import find_run, read_run
 
 import pytest
 import torch
@@ -113,12 +113,12 @@ def test_the_panels(overfitted, tmp_path):
         )
 
 
-def execute(*more):
+def execute(*more, root=ROOT):
     nbclient, nbformat = pytest.importorskip("nbclient"), pytest.importorskip("nbformat")
     notebook = nbformat.reads(TINY_NOTEBOOK, 4)
     own = len(notebook.cells)
     notebook.cells += [nbformat.v4.new_code_cell(source) for source in more]
-    nbclient.NotebookClient(notebook, allow_errors=True).execute(cwd=ROOT / "ch05")
+    nbclient.NotebookClient(notebook, allow_errors=True).execute(cwd=root / "ch05")
     outputs = [cell.get("outputs", []) for cell in notebook.cells]
     errors = [o.traceback for cell in outputs[:own] for o in cell if o.output_type == "error"]
     assert not errors
@@ -133,47 +133,71 @@ def as_text(outputs):
 
 
 def test_top_to_bottom_and_then_a_readers_edits(trained, tmp_path):
-    smoothed = replaced(listing("batch_loss"), "y.flatten()", "y.flatten(), label_smoothing=EPS")
-    relu = replaced(
-        listing("FeedForward").split("\n\n\n")[0],
-        'F.gelu(self.up(x), approximate="tanh")',
-        "self.up(x).relu()",
+    loss = "F.cross_entropy(logits.flatten(0, 1), y.flatten())"
+    by_module = replaced(listing("batch_loss"), "F.cross_entropy", "criterion")
+    feed_forward = listing("FeedForward").split("\n\n\n")[0]
+    tanh = replaced(
+        feed_forward, 'F.gelu(self.up(x), approximate="tanh")', "activation(self.up(x))"
+    )
+    logging = replaced(
+        listing("training_steps"), "yield loss.detach()", "yield losses.append(loss.item())"
     )
     interrupt = """
-import signal
-from ch05.training.autosave import Autosave
-real = Autosave.advance
-Autosave.advance = lambda self, n: (n == 13 and signal.raise_signal(2), real(self, n))[1]
-chapter.train(run=%r)"""
-    folder = str(tmp_path / "broken")
+import signal, threading, time
+def later():
+    for _ in range(2):
+        time.sleep(0.5), signal.raise_signal(2)
+def training_steps(*arguments):
+    threading.Thread(target=later).start()
+    while True: pass
+    yield
+chapter.train()"""
+    assert loss in listing("batch_loss")
     outputs, later = execute(
-        f"{smoothed}\nEPS = 0.1\nchapter.train()",
-        "EPS = 0.2\nchapter.train()",
+        f"{by_module}\ncriterion = nn.CrossEntropyLoss(label_smoothing=0.1)\nchapter.train()",
+        "criterion = nn.CrossEntropyLoss(label_smoothing=0.2)\nchapter.train()",
         f"{listing('batch_loss')}\nchapter.train()",
-        f"{relu}\nchapter.decoding()",
-        "chapter.train()",
-        "del FeedForward, Block, GPT\nchapter.train(lr=-1)",
-        interrupt % folder,
-        f"Autosave.advance = real\nchapter.train(run={folder!r})",
+        f"{tanh}\nactivation = torch.tanh\nchapter.decoding()",
+        "chapter.train(); chapter.decoding()",
+        f"{feed_forward}\n{logging}\nlosses = []\nchapter.train(); chapter.overfitting()",
+        "chapter.train(lr=-1)",
+        interrupt,
+        "del training_steps\nF.gelu = lambda x, **_: x.sin()\nchapter.train()",
     )
-    runs = sorted((tmp_path / "runs").iterdir())
-    assert_same_run(runs[0], trained)
+    runs = sorted(run for run in (tmp_path / "runs").glob("sample*") if (run / "loss.png").exists())
+    (unedited,) = (run for run in runs if "_edit-" not in run.name)
+    assert_same_run(unedited, trained)
     text, last = as_text(outputs), losses(trained)[-1]
-    assert (
-        "0.6918 = 0.6918" in text
-        and f"step   30  epoch {last[1]:2}  training {last[2]:6.3f}" in text
-    )
+    assert "0.6918" in text and f"step   30  epoch {last[1]:2}  training {last[2]:6.3f}" in text
     assert read_run(trained).samples[30] in text and "You have edited" not in text
     assert sum("image/png" in output.get("data", {}) for output in outputs) == 3
     assert "already finished" in run_script(TRAIN, *TINY).out
 
-    assert all("You have edited EPS, batch_loss" in said for said in later[:2])
-    assert "already finished" in later[2] and "Train it first" in later[3]
-    assert "You have edited FeedForward.forward" in later[4]
-    assert len({losses(run)[-1] for run in runs}) == 4
-    assert later[5] == "lr must be a number above 0"
-    assert "Saved at step 13" in later[6] and "Resuming after step 13" in later[7]
-    assert_same_run(tmp_path / "broken", trained)
+    assert all("You have edited batch_loss" in said for said in later[:2])
+    assert "already finished" in later[2] and "Train again" in later[3]
+    for said in later[4:6]:
+        folder = re.search(r"into (\S+_edit-\S+)", said)[1]
+        assert f"Run: {folder} " in said and "other code" not in said
+    assert len(runs) == 6 and len({losses(run)[-1] for run in runs}) == 5
+    assert later[6] == "lr must be a number above 0"
+    assert "The step had not finished" in later[7] and "You have edited" in later[8]
+
+
+def test_files_that_change_under_the_kernel(checkout):
+    checkout.edit("gpt.py", " / math.sqrt(keys.shape[-1])", "")
+    mine = checkout.root / "mine.py"
+    mine.write_text("def act(x, **_): return x.sin()")
+    feed_forward = replaced(listing("FeedForward"), "F.gelu", "mine.act")
+    outputs, later = execute(
+        f"import mine\n{feed_forward}\nchapter.train()",
+        f"open({str(mine)!r}, 'w').write('def act(x, **_): return x * 99')\nchapter.train()",
+        "import importlib\nimportlib.reload(mine)\nchapter.train()",
+        root=checkout.root,
+    )
+    assert "You have edited Attention in ch05/gpt.py, but a cell" in as_text(outputs)
+    assert "mine.py has changed" in later[1]
+    first, mended = (re.search(r"best weights +(\S+)", said)[1] for said in later[::2])
+    assert first != mended
 
 
 @pytest.fixture

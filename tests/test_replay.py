@@ -1,12 +1,13 @@
 from importlib import import_module
 from itertools import islice
 
-from ch05.evaluation import mean_loss
+from ch05.evaluation import mean_batch_loss
 from ch05.loader import make_loader
 from ch05.settings import Settings
 from ch05.show.report import Report, as_number, same_text
+from ch05.storage.run import Run
+from ch05.text.corpus import Corpus
 from ch05.training import dropout
-from ch05.training.corpus import Corpus
 from ch05.training.dropout import BookDropout
 from ch05.training.schedule import Schedule
 
@@ -25,7 +26,7 @@ def dropped(layer, size, device="cpu"):
 
 
 def book_schedule(corpus):
-    return Schedule(corpus, Settings(), make_loader(corpus.train, 128, 16, shuffle=True))
+    return Schedule(Run(None, corpus, Settings()), make_loader(corpus.train, 128, 16, shuffle=True))
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -73,21 +74,28 @@ def test_a_run_resumed_on_a_mac_goes_on_with_the_stream(monkeypatch):
 
 def test_batch_order():
     schedule = book_schedule(Corpus("as long as the novel", torch.arange(45_259)))
-    steps, firsts = [schedule.step(0)], [None]
+    measured, firsts = [len(schedule.windows_to_measure(0)[0])], [None]
     for _ in range(30):
-        for x, _ in schedule.train_loader:
+        for x, _ in schedule.batches:
             firsts.append((x[:4, 0] // 128).tolist())
-            steps.append(schedule.step(len(steps)))
+            if schedule.is_due(step := len(firsts) - 1):
+                measured.append(len(schedule.windows_to_measure(step)[0]))
     expected = {1: [84, 240, 258, 125], 2: [239, 80, 268, 291], 20: [125, 158, 19, 251]}
     assert {n: firsts[n] for n in expected} == expected
-    assert [len(step.measure_on[0]) for step in steps if step.measure_on] == [318] + [304] * 57
-    assert [steps[n].epoch for n in (0, 19, 20, 250, 570)] == [0, 1, 2, 14, 30]
+    assert measured == [318] + [304] * 57
+
+    for done in (1, 19, 20, 190, 569):
+        resumed = book_schedule(schedule.corpus)
+        resumed.skip([1] * done, set(range(0, done + 1, 10)))
+        rest = (x for _ in range(resumed.epochs_left) for x, _ in resumed.batches)
+        assert (next(rest)[:4, 0] // 128).tolist() == firsts[done + 1]
+        assert len(list(rest)) == 569 - done
 
 
 def test_a_longer_text_is_not_measured_more_for_each_step():
     def windows_per_step(tokens):
         schedule = book_schedule(Corpus("", torch.arange(tokens)))
-        measured = schedule.step(schedule.interval).measure_on
+        measured = schedule.windows_to_measure(schedule.interval)
         return (len(measured[0]) + len(schedule.val_windows[0])) / schedule.interval
 
     assert max(map(windows_per_step, (90_000, 452_590, 9_000_000))) <= windows_per_step(45_259)
@@ -97,13 +105,13 @@ def test_a_longer_text_is_not_measured_more_for_each_step():
 def test_first_waypoints(novel, device):
     settings, schedule = Settings(), book_schedule(novel)
     model = chapter.new_model(settings).to(device)
-    assert mean_loss(model, *schedule.val_windows) == pytest.approx(10.8746, abs=1e-4)
+    assert mean_batch_loss(model, *schedule.val_windows) == pytest.approx(10.8746, abs=1e-4)
     BookDropout(model, settings.seed)
     optimizer = chapter.make_optimizer(model, settings)
     steps = chapter.training_steps(model, optimizer, schedule.train_loader, 1)
     losses = [loss.item() for loss in islice(steps, 10)]
     assert losses[:2] == pytest.approx([10.8668, 10.4881], abs=1e-4)
-    measured = schedule.losses(model, schedule.step(10).measure_on)
+    measured = schedule.losses(model, 10)
     assert measured == pytest.approx((9.2228, 9.2523), abs=2e-4)
 
 

@@ -8,15 +8,14 @@ from itertools import pairwise
 from types import SimpleNamespace
 
 from ch05.errors import UserError
-from ch05.evaluation import mean_loss
+from ch05.evaluation import mean_batch_loss
 from ch05.files import writing
 from ch05.settings import PRESETS, Settings
+from ch05.storage.folders import candidates, find_run
+from ch05.storage.opening import open_run
+from ch05.storage.run import Run
+from ch05.text.corpus import Corpus
 from ch05.training import autosave, load_model
-from ch05.training.corpus import Corpus
-from ch05.training.folders import find_run
-from ch05.training.opening import default_folder, open_run
-from ch05.training.run import Run
-from ch05.training.schedule import validation_windows
 
 import pytest
 import torch
@@ -28,11 +27,11 @@ posix_only = pytest.mark.skipif(os.name == "nt", reason="needs POSIX signals")
 def press_ctrl_c(monkeypatch, during_step):
     real, pressed = autosave.Autosave.advance, []
 
-    def advance(self, number):
-        if number == during_step and not pressed:
+    def advance(self, steps):
+        if self.run.step + 1 == during_step and not pressed:
             pressed.append(True)
             signal.raise_signal(signal.SIGINT)
-        return real(self, number)
+        return real(self, steps)
 
     monkeypatch.setattr(autosave.Autosave, "advance", advance)
 
@@ -48,11 +47,11 @@ def test_patience_stops_and_keeps_the_best_weights(tmp_path):
     assert "Stopped early" in run_script(TRAIN, *TINY, *options).out
     run = find_run(tmp_path)
     assert 20 < run.step == run.best.step + 20 < 400
-    windows = validation_windows(run.corpus, run.settings)
+    windows = run.validation_windows
     for weights, row in (("best", run.best), ("final", run.history[-1])):
         model = load_model(tmp_path, weights)
         assert not model.training
-        assert mean_loss(model, *windows) == pytest.approx(row.val_loss, abs=1e-5)
+        assert mean_batch_loss(model, *windows) == pytest.approx(row.val_loss, abs=1e-5)
 
 
 def test_a_nan_loss_stops_and_keeps_the_best_weights(tmp_path):
@@ -97,14 +96,14 @@ def test_two_minutes_are_at_risk_on_a_slow_disk_too(tmp_path, monkeypatch, save_
     clock, saves = [0.0], []
     advance, save = autosave.Autosave.advance, autosave.Autosave.save
 
-    def slow_step(self, number):
+    def slow_step(self, steps):
         clock[0] += 13
-        return advance(self, number)
+        return advance(self, steps)
 
     def slow_save(self):
         saves.append(clock[0])
         clock[0] += save_seconds
-        save(self)
+        return save(self)
 
     monkeypatch.setattr(autosave, "time", SimpleNamespace(perf_counter=lambda: clock[0]))
     monkeypatch.setattr(autosave.Autosave, "advance", slow_step)
@@ -128,7 +127,7 @@ def test_unchanged_best_weights_are_written_once(tmp_path, monkeypatch):
     assert run_script(TRAIN, *TINY, "--run", tmp_path).code == 130
     assert sum(written) == 4 < 19 < len(written)  # at steps 0, 1, 10 and 11
     run = find_run(tmp_path)
-    loss = mean_loss(run.model_with("best"), *validation_windows(run.corpus, run.settings))
+    loss = mean_batch_loss(run.model_with("best"), *run.validation_windows)
     assert run.best.step == 10 and loss == pytest.approx(run.best.val_loss, abs=1e-5)
 
     (apart,) = tmp_path.glob("unfinished.best-*")
@@ -172,7 +171,7 @@ def test_a_restart_keeps_the_finished_run_and_resumes(finished, trained, monkeyp
 @pytest.mark.parametrize("restart", [[], ["--restart"]])
 def test_other_settings_or_text_are_refused(finished, tmp_path, sample, restart):
     options = *TINY, "--run", finished, *restart
-    assert "lr 0.01 (now 0.02)" in refusal(TRAIN, *options, "--lr", 0.02)
+    assert "lr 0.01 where you ask for 0.02" in refusal(TRAIN, *options, "--lr", 0.02)
     (tmp_path / "sample.txt").write_text(sample.text + " More.", encoding="utf-8")
     assert "another text" in refusal(TRAIN, *options, "--text", tmp_path / "sample.txt")
 
@@ -190,7 +189,7 @@ def test_two_writers_cannot_share_a_run(sample, tmp_path):
 
 def test_folder_names(sample):
     def name(corpus, settings):
-        return default_folder(Run(None, corpus, settings)).name
+        return next(candidates(Run(None, corpus, settings))).name
 
     label = f"sample-{sample.fingerprint[:6]}"
     assert name(sample, Settings(lr=0.001, tie_weights=True)) == f"{label}_lr-0.001_tie-weights"
@@ -209,7 +208,7 @@ def test_unreadable_checkpoints_get_a_message_and_are_left_alone(finished, damag
         data = path.read_bytes()
         path.write_bytes(data[:500_000] + bytes(4096) + data[504_096:])
     else:
-        torch.save({"format": "ch05", "version": 3} if damage == "newer" else torch.ones(1), path)
+        torch.save({"format": "ch05", "version": 4} if damage == "newer" else torch.ones(1), path)
     before = path.read_bytes()
     for command in (["ch05/05_decoding.py"], [TRAIN, *TINY]):
         assert ("newer" if damage == "newer" else "damaged") in refusal(*command, "--run", finished)
@@ -254,17 +253,17 @@ def test_format_1_from_another_device_opens(tmp_path, monkeypatch):
     assert (run.best.val_loss, run.samples, run.settings.lr) == (4.0, {11: "text"}, 0.1)
     assert run.model_with("best").head.weight.eq(1).all()
     run.save()
-    format_2 = torch.load(tmp_path / "finished.pt", weights_only=True)
-    assert format_2.keys() == stored.keys() | {"edits", "restarted", "saved_at"}
+    added = torch.load(tmp_path / "finished.pt", weights_only=True).keys() - stored.keys()
+    assert added == {"code", "best_step", "probe", "device", "restarted", "saved_at"}
 
 
 FORMAT_1 = ROOT / "tests/format_1"  # written by commit 7f6f761, with these options
-FORMAT_1_OPTIONS = [*TINY, "--emb-dim", 3, "--n-heads", 1, "--tie-weights"]
+OLD_OPTIONS = [*TINY, "--emb-dim", 3, "--n-heads", 1, "--tie-weights"]
 
 
 def test_an_unfinished_run_in_format_1_resumes_to_the_same_losses(tmp_path):
     shutil.copy(FORMAT_1 / "unfinished.pt", tmp_path)
-    assert "Resuming after step 23" in run_script(TRAIN, *FORMAT_1_OPTIONS, "--run", tmp_path).out
+    assert "Resuming after step 23" in run_script(TRAIN, *OLD_OPTIONS, "--run", tmp_path).out
     for ours, theirs in zip(losses(tmp_path), losses(FORMAT_1), strict=True):
         assert ours == pytest.approx(theirs, abs=2e-5)
 
@@ -277,10 +276,45 @@ def test_a_finished_run_in_format_1_samples_and_plots(tmp_path):
         "ch05/05_decoding.py", "--run", tmp_path, "--temperature", 0, "--tokens", 30
     ).out
     assert run.samples[30] in out
-    assert "already finished" in run_script(TRAIN, *FORMAT_1_OPTIONS, "--run", tmp_path).out
+    assert "already finished" in run_script(TRAIN, *OLD_OPTIONS, "--run", tmp_path).out
     assert (tmp_path / "loss.png").exists() and not (tmp_path / "history-2.csv").exists()
-    longer = *FORMAT_1_OPTIONS, "--run", tmp_path, "--max-steps", 40
-    assert "Leave out --run" in refusal(TRAIN, *longer)
+    longer = *OLD_OPTIONS, "--run", tmp_path, "--max-steps", 40
+    assert "Starting again from step 0, as format 1" in run_script(TRAIN, *longer).out
+
+
+FORMAT_2 = ROOT / "tests/format_2"  # written by commit 6656d71, with the same options
+
+
+@pytest.mark.parametrize(("name", "step"), [("unfinished", 20), ("finished", 13)])
+def test_a_run_in_format_2_goes_on_to_the_same_losses(tmp_path, name, step):
+    folder = shutil.copytree(FORMAT_2 / name, tmp_path / name)
+    assert f"Resuming after step {step}" in run_script(TRAIN, *OLD_OPTIONS, "--run", folder).out
+    for ours, theirs in zip(losses(folder), losses(FORMAT_2), strict=True):
+        assert ours == pytest.approx(theirs, abs=2e-5)
+
+
+def test_edited_runs_in_format_2_list_plot_and_sample(tmp_path, checkout):
+    shutil.copytree(FORMAT_2, tmp_path / "runs")
+    listing = run_script("ch05/__main__.py", "--list").out
+    assert "smoothed" in listing and "tanh" in listing
+    greedy = (
+        "ch05/05_decoding.py",
+        "--temperature",
+        0,
+        "--tokens",
+        30,
+        "--weights",
+        "final",
+        "--run",
+    )
+    for name in ("smoothed", "tanh"):
+        if name == "tanh":
+            assert "do not belong to the present model" in refusal(*greedy, name)
+            checkout.edit("gpt.py", 'F.gelu(self.up(x), approximate="tanh")', "self.up(x).tanh()")
+            checkout.edit("gpt.py", "y.flatten())", "y.flatten(), label_smoothing=0.3)")
+        run = find_run(name)
+        assert run.samples[run.step] in checkout.python(*greedy, name).stdout
+        assert "label_smoothing=0.3" in run.code.patch
 
 
 @pytest.mark.parametrize(
@@ -290,7 +324,9 @@ def test_a_finished_run_trains_on_to_the_unbroken_runs_losses(trained, tmp_path,
     assert run_script(TRAIN, *TINY, *shorter, "--run", tmp_path).code == 0
     assert "Resuming" in run_script(TRAIN, *TINY, "--run", tmp_path).out
     assert_same_run(tmp_path, trained)
-    assert "max_steps 30 (now 20)" in refusal(TRAIN, *TINY, "--max-steps", 20, "--run", tmp_path)
+    assert "max_steps 30 where you ask for 20" in refusal(
+        TRAIN, *TINY, "--max-steps", 20, "--run", tmp_path
+    )
 
 
 @posix_only
@@ -316,12 +352,21 @@ def test_other_endings_save_as_ctrl_c_does(tmp_path, event):
 
 def test_no_file_of_the_readers_is_replaced(tmp_path):
     (tmp_path / "loss.png").write_text("mine")
-    for _ in range(2):
-        assert "loss-2.png" in run_script(TRAIN, *TINY, "--max-steps", 3, "--run", tmp_path).out
+    assert "loss.png" in refusal(TRAIN, *TINY, "--run", tmp_path)
+    (tmp_path / "loss.png").rename(tmp_path / "mine.png")
+    assert run_script(TRAIN, *TINY, "--max-steps", 3, "--run", tmp_path).code == 0
     (tmp_path / "history.csv").write_text("my own columns")
     assert "history-2.csv" in run_script(TRAIN, *TINY, "--max-steps", 5, "--run", tmp_path).out
-    assert (tmp_path / "loss.png").read_text() == "mine" and not (tmp_path / "loss-3.png").exists()
     assert (tmp_path / "history.csv").read_text() == "my own columns"
+
+
+def test_a_second_interrupt_stops_a_step_that_hangs(tmp_path, monkeypatch):
+    def hang(self, steps):
+        signal.raise_signal(signal.SIGINT), signal.raise_signal(signal.SIGINT)
+        pytest.fail("the step went on")
+
+    monkeypatch.setattr(autosave.Autosave, "advance", hang)
+    assert run_script(TRAIN, *TINY, "--run", tmp_path).code == 130
 
 
 def test_files_held_open_as_on_windows_lose_nothing(trained, tmp_path, monkeypatch):

@@ -1,6 +1,5 @@
 import os
 import re
-import signal
 import subprocess
 import sys
 from importlib import import_module
@@ -175,24 +174,6 @@ def test_a_card_that_is_too_old_gives_way_to_the_cpu(monkeypatch, capsys):
     monkeypatch.setattr(torch, "ones", fail)
     assert cli.pick_device().type == "cpu" and "no kernel image" in capsys.readouterr().err
     assert "--device cpu" in refusal(TRAIN, "--device", "cuda")
-
-
-@pytest.mark.skipif(os.name == "nt", reason="sends a signal")
-def test_ctrl_c_during_the_imports(tmp_path):
-    (tmp_path / "torch.py").write_text(
-        "import time\nprint('importing', flush=True)\ntime.sleep(60)"
-    )
-    for script in [*([ROOT / path] for path in SCRIPTS), ["-m", "ch05"]]:
-        with subprocess.Popen(
-            [sys.executable, *script],
-            env=os.environ | {"PYTHONPATH": str(tmp_path)},
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
-        ) as process:
-            assert process.stdout.readline() == b"importing\n"
-            process.send_signal(signal.SIGINT)
-            assert (process.wait(), process.stderr.read().strip()) == (130, b"Stopped."), script
 
 
 def test_step_3_says_which_limit_ended_it_and_that_it_diverged():

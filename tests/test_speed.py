@@ -1,15 +1,15 @@
-from ch05.evaluation import accuracy, mean_loss, token_losses
+from ch05.evaluation import accuracy, mean_batch_loss, token_losses
 from ch05.gpt import batch_loss, generate
-from ch05.sampling import draw
 from ch05.speed import (
-    faster_generation,
-    gelu,
+    devices,
     head_loss,
     lazy_logits,
+    mode,
     products,
     remembered_rows,
     summary,
 )
+from ch05.training.dropout import BookDropout
 
 import pytest
 import torch
@@ -48,13 +48,6 @@ def test_every_kernel_is_the_same_product(rows, shape):
         torch.testing.assert_close(
             products.product(x, laid_out, bias), expected, atol=5e-3, rtol=1e-4
         )
-
-
-def test_gelu_is_pytorchs():
-    x = torch.cat([4 * torch.randn(gelu.SMALL), torch.tensor([0, 90, -90, 1e30, -1e30])])
-    expected = F.gelu(x.double(), approximate="tanh").float()
-    with torch.no_grad():
-        torch.testing.assert_close(gelu.gelu(x), expected, atol=1e-7, rtol=1e-6)
 
 
 def test_huge_logits_do_not_overflow():
@@ -97,9 +90,9 @@ def test_evaluation_equals_the_plain_one(slow_paths):
     y[:100] = model(x[:100]).argmax(-1)
     y[7, :5] = -100
     model.train()
-    ours = [measure(model, x, y) for measure in (mean_loss, token_losses, accuracy)]
+    ours = [measure(model, x, y) for measure in (mean_batch_loss, token_losses, accuracy)]
     with plainly():
-        plain = [measure(model, x, y) for measure in (mean_loss, token_losses, accuracy)]
+        plain = [measure(model, x, y) for measure in (mean_batch_loss, token_losses, accuracy)]
     torch.testing.assert_close(ours, plain, atol=2e-5, rtol=1e-5)
     assert model.training and ours[2] > 0.45 and not slow_paths
 
@@ -119,8 +112,8 @@ def summarized_loss(outlier, seed=0):
     model.head.weight.data[4000] = outlier * torch.randn(24)
     x, y = torch.randint(100, (2, 200, 12))
     with summary.summarizing_unused_tokens(torch.arange(100), summary.WORTHWHILE + 1):
-        loss, held = mean_loss(model, x, y), summary.SUMMARY.get().holds
-    return loss, mean_loss(model, x, y), held
+        loss, held = mean_batch_loss(model, x, y), summary.SUMMARY.get().holds
+    return loss, mean_batch_loss(model, x, y), held
 
 
 @pytest.mark.parametrize("outlier", [0, 1, 3])
@@ -156,14 +149,25 @@ def test_the_tiles_need_no_shift_by_the_largest_logit():
     torch.testing.assert_close(loss, F.cross_entropy(hidden @ weight.T, targets))
 
 
-def test_shared_noise_draws_what_multinomial_draws():
-    probs = torch.randn(30, 12, V).softmax(dim=-1)
+def test_the_gradient_of_logits_that_were_kept():
+    x, y = torch.randint(V, (2, 4, 12))
+    gradients = []
+    for function in (batch_loss, batch_loss.__wrapped__):
+        model, kept = small_model(), []
+        model.register_forward_hook(lambda *call, kept=kept: kept.append(call[-1]))
+        loss = function(model, x, y)
+        kept[0].retain_grad()
+        loss.backward()
+        gradients.append([kept[0].grad, model.head.weight.grad])
+    torch.testing.assert_close(*gradients)
 
-    def drawn(probs):
-        generators = [torch.Generator().manual_seed(row % 3 or row) for row in range(12)]
-        tokens = [draw(rows, generators) for rows in probs]
-        return tokens, [generator.get_state() for generator in generators]
 
-    torch.testing.assert_close(faster_generation(drawn)(probs), drawn(probs))
-    with pytest.raises(RuntimeError, match="nan"):
-        faster_generation(drawn)(probs * torch.nan)
+@pytest.mark.parametrize("missing", range(len(devices.PRIVATE_PARTS)))
+def test_without_a_private_part_of_torch_the_plain_code_runs(monkeypatch, missing):
+    parts = list(devices.PRIVATE_PARTS)
+    parts[missing] = object(), parts[missing][1]
+    monkeypatch.setattr(devices, "PRIVATE_PARTS", parts)
+    monkeypatch.setattr(mode, "Faster", None)
+    monkeypatch.delattr(torch._C, "_current_graph_task_id")
+    BookDropout(model := small_model().train(), seed=1)
+    assert batch_loss(model, *torch.randint(V, (2, 4, 12))).isfinite()

@@ -5,10 +5,10 @@ from statistics import mean
 
 from ch05.evidence.finding import Finding, chart, grade
 from ch05.files.tokenizer import encode
-from ch05.gpt import GPT, evaluating
+from ch05.gpt import evaluating
 from ch05.sampling import Decoding
-from ch05.training.run import Run
-from ch05.training.samples import NEW_TOKENS, Draw, sample_ids
+from ch05.storage.run import Run
+from ch05.text.samples import NEW_TOKENS, Sampler
 
 import torch
 from torch import Tensor
@@ -24,11 +24,6 @@ def passages(ids: Tensor, length: int) -> Tensor:
     return spans[torch.linspace(0, len(spans) - 1, TEXTS).long()]
 
 
-def write(model: GPT, prompts: Tensor, how: Decoding, tokens: int, first_seed: int = 1) -> Tensor:
-    draws = [Draw(how, first_seed + row) for row in range(len(prompts))]
-    return torch.stack(sample_ids(model, prompts, draws, tokens))
-
-
 def repetition(texts: Tensor) -> float:
     """The share of a text's phrases that it has already used."""
     phrases = texts.unfold(1, min(PHRASE, texts.shape[1]), 1)
@@ -38,7 +33,7 @@ def repetition(texts: Tensor) -> float:
 def loops(run: Run) -> Finding:
     """Greedy decoding loops"""
     model, prompts = run.model_with("best"), passages(run.corpus.ids, OPENING)
-    shares = [repetition(write(model, prompts, Decoding(t), LENGTH)) for t in TEMPERATURES]
+    shares = [repetition(Sampler(Decoding(t)).extend(model, prompts, LENGTH)) for t in TEMPERATURES]
     own = repetition(passages(run.corpus.ids, OPENING + LENGTH))
     return Finding(
         ["Temperature", f"Phrases of {PHRASE} tokens that are repeats"],
@@ -65,7 +60,7 @@ def tail(run: Run) -> Finding:
     prompts = torch.cat([passages(run.corpus.train, 1)] * 2)
     masses, shares = {}, {}
     for how in (Decoding(t, k) for k in (None, 10) for t in (0.5, 1.0, 1.5)):
-        texts = write(model, prompts, how, tokens)
+        texts = Sampler(how).extend(model, prompts, tokens)
         with evaluating(model):
             each = [how.probabilities(model(text[None, :-1])) @ unused.float() for text in texts]
         masses[how] = torch.cat(each).mean().item()
@@ -84,7 +79,7 @@ def tail(run: Run) -> Finding:
             "temperature",
             "share of the draws",
             {
-                name: ([float(h.temperature) for h in hows], [shares[h] for h in hows])
+                name: ([h.temperature for h in hows], [shares[h] for h in hows])
                 for name, k in (("no cut", None), ("top-k=10", 10))
                 if (hows := [how for how in shares if how.top_k == k])
             },
@@ -96,10 +91,10 @@ def tail(run: Run) -> Finding:
 def seeds(run: Run) -> Finding:
     """Samples with one seed share stretches"""
     model, prompts = run.model_with("best"), encode(run.corpus.prompt).repeat(2 * TEXTS, 1)
-    mild = write(model, prompts, Decoding(1.0), NEW_TOKENS)
+    mild = Sampler(Decoding(1.0)).extend(model, prompts, NEW_TOKENS)
     rows, shares = [], []
-    for name, first_seed in (("The same seed", 1), ("Control: different seeds", 1001)):
-        wild = write(model, prompts, Decoding(1.5), NEW_TOKENS, first_seed)
+    for name, seed in (("The same seed", 1), ("Control: different seeds", 2)):
+        wild = Sampler(Decoding(1.5), seed).extend(model, prompts, NEW_TOKENS)
         same = (mild == wild)[:, prompts.shape[1] :]
         runs = (len(list(run)) for row in same.tolist() for equal, run in groupby(row) if equal)
         shares.append(same.float().mean().item())

@@ -4,7 +4,6 @@ import inspect
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from importlib import import_module
 from itertools import islice
 
 from ch05.evaluation import cross_entropy
@@ -12,15 +11,14 @@ from ch05.evidence.finding import HOLDS, PARTLY, WRONG, Finding, chart, grade
 from ch05.gpt import GPT, batch_loss, evaluating
 from ch05.loader import Windows, make_loader, make_windows
 from ch05.settings import PRESETS, Settings
-from ch05.training.corpus import unigram_entropy
-from ch05.training.run import Run
-from ch05.training.schedule import spread
+from ch05.storage.probe import chapter
+from ch05.storage.run import Run
+from ch05.text.corpus import evenly_spaced, unigram_entropy
 
 import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
-chapter = import_module("ch05.03_train")
 MakeOptimizer = Callable[[GPT, Settings], Optimizer]
 STEPS = range(0, 81, 10)
 NUDGE = 1e-5
@@ -35,7 +33,7 @@ def small_settings(run: Run, **changes: float) -> Settings:
 
 
 def some_training_text(run: Run, tokens: int) -> Windows:
-    return spread(make_windows(run.corpus.train, small_settings(run).context_length), tokens)
+    return evenly_spaced(make_windows(run.corpus.train, small_settings(run).context_length), tokens)
 
 
 def models_at(
@@ -43,9 +41,9 @@ def models_at(
 ) -> Iterator[GPT]:
     """The model after each of these steps of the chapter's loop, unless it diverges first."""
     settings = small_settings(run, **changes)
-    model = chapter.new_model(settings)
+    model = chapter().new_model(settings)
     loader = make_loader(run.corpus.train, settings.context_length, settings.batch_size, True)
-    losses = chapter.training_steps(model, make_optimizer(model, settings), loader, steps[-1])
+    losses = chapter().training_steps(model, make_optimizer(model, settings), loader, steps[-1])
     yield model
     for step, loss in enumerate(islice(losses, steps[-1]), start=1):
         if not loss < 2 * math.log(model.cfg.vocab_size):
@@ -112,11 +110,11 @@ def zero_grad(run: Run) -> Finding:
     added, cleared = (twice / once).item(), (backward() / once).item()
 
     def never_clearing(model: GPT, settings: Settings) -> Optimizer:
-        optimizer = chapter.make_optimizer(model, settings)
+        optimizer = chapter().make_optimizer(model, settings)
         optimizer.zero_grad = lambda *_, **__: None
         return optimizer
 
-    curves = {"with": curve(run, chapter.make_optimizer), "without": curve(run, never_clearing)}
+    curves = {"with": curve(run, chapter().make_optimizer), "without": curve(run, never_clearing)}
     ends = {name: shown(losses[-1]) for name, losses in curves.items()}
     return Finding(
         ["", "Without zero_grad", "Control: with it"],
@@ -163,7 +161,7 @@ def frequencies(run: Run) -> Finding:
     """The model first learns token frequencies"""
     train, steps = run.corpus.train, [0, *range(10, 61, 5), 80, 120, 160, 200]
     x, distances, losses = some_training_text(run, 512)[0], [], []
-    for model in models_at(steps, run, chapter.make_optimizer, lr=0.004):
+    for model in models_at(steps, run, chapter().make_optimizer, lr=0.004):
         counts = train.bincount(minlength=model.cfg.vocab_size) / len(train)
         with evaluating(model):
             misplaced = model(x).softmax(dim=-1).sub_(counts).abs_().sum(dim=-1) / 2

@@ -4,8 +4,8 @@ from ch05.evaluation import accuracy, in_batches, token_losses, top_predictions
 from ch05.evidence.finding import UNTESTED, Finding, Line, chart, grade
 from ch05.gpt import GPT, evaluating
 from ch05.loader import make_windows
-from ch05.training.run import Run
-from ch05.training.schedule import spread, validation_windows
+from ch05.storage.run import Run
+from ch05.text.corpus import evenly_spaced
 
 import torch
 from torch import Tensor
@@ -23,7 +23,7 @@ def guesses(model: GPT, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
 
 def confidence(run: Run) -> Finding:
     """Overfitting makes it confidently wrong"""
-    windows = spread(validation_windows(run.corpus, run.settings), TOKENS)
+    windows = evenly_spaced(run.validation_windows, TOKENS)
     rows, gaps = [], []
     lines: dict[str, Line] = {}
     for weights, label in (("best", "Control: best"), ("final", "Final")):
@@ -61,8 +61,10 @@ def memory(run: Run) -> Finding:
     model, length, train = run.model_with("final"), run.settings.context_length, run.corpus.train
     tokens = TOKENS if run.settings.preset != "gpt2" else TOKENS // 3
     shifts = [shift for shift in SHIFTS if len(train) - shift > length]
-    scores = [accuracy(model, *spread(make_windows(train[s:], length), tokens)) for s in shifts]
-    unseen = accuracy(model, *spread(validation_windows(run.corpus, run.settings), TOKENS))
+    scores = [
+        accuracy(model, *evenly_spaced(make_windows(train[s:], length), tokens)) for s in shifts
+    ]
+    unseen = accuracy(model, *evenly_spaced(run.validation_windows, TOKENS))
     lead = scores[0] - unseen
     kept = (min(scores) - unseen) / max(lead, 1e-9)
     return Finding(

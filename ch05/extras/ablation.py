@@ -11,7 +11,7 @@ from ch05.extras.parts.experiment import Experiment, experiment_flags, summary
 from ch05.extras.parts.recipe import BEST
 from ch05.loader import make_windows, split
 from ch05.show.cli import script
-from ch05.training.schedule import spread
+from ch05.text.corpus import evenly_spaced
 
 VARIANTS = {
     "Nothing": BEST,
@@ -26,7 +26,7 @@ VARIANTS = {
 
 def main(experiment: Experiment) -> None:
     rest, held_out = split(experiment.corpus.train)
-    windows = spread(make_windows(held_out, BEST.settings.context_length))
+    windows = evenly_spaced(make_windows(held_out, BEST.settings.context_length))
     curves = experiment.curves([(rest, recipe) for recipe in VARIANTS.values()], windows)
     rows = [
         (name, summary([curve[-1][0] for curve in by_seed]))

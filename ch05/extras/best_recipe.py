@@ -13,11 +13,11 @@ from ch05.extras.parts.mixing import AsModel, Mixture, Predictor, Repeats, fit_w
 from ch05.extras.parts.recipe import BEST, train
 from ch05.gpt import GPT
 from ch05.loader import make_windows, split
+from ch05.models.counts import KneserNey
 from ch05.sampling import Decoding
 from ch05.show.cli import script
-from ch05.training.counts import KneserNey
-from ch05.training.samples import Draw, sample_texts
-from ch05.training.schedule import spread
+from ch05.text.corpus import evenly_spaced
+from ch05.text.samples import Sampler
 
 import torch
 from torch import Tensor
@@ -42,7 +42,7 @@ def main(experiment: Experiment) -> None:
     # The first network is kept from a slice of the training text, where it tells us how far
     # networks should be trusted against counts.
     rest, held_out = split(corpus.train)
-    tuning = spread(make_windows(held_out, CONTEXT))
+    tuning = evenly_spaced(make_windows(held_out, CONTEXT))
     first = train_network(experiment, rest, 0)
     weights = fit_weights([first, KneserNey(rest), Repeats()], *tuning)
 
@@ -54,8 +54,8 @@ def main(experiment: Experiment) -> None:
 
     report.heading("A sample of the mixture (T=0.8, top-k=40)")
     model = cast(GPT, AsModel(mixture, BEST.settings.model_config()))
-    draw = Draw(Decoding(temperature=0.8, top_k=40), experiment.seeds[0])
-    report.say(*sample_texts(model, corpus.prompt, [draw]).values())
+    sampler = Sampler(Decoding(temperature=0.8, top_k=40), experiment.seeds[0])
+    report.say(sampler.text(model, corpus.prompt))
     report.heading("Validation loss")
     report.say("weights: network {:.2f}, trigram {:.2f}, repeats {:.2f}".format(*weights))
     models = {"trigram": trigram, "one network": others[0], "network": network, "mixture": mixture}

@@ -7,21 +7,17 @@ To fit in minutes, every network here scores only the tokens it has seen (vocabu
 """
 
 from collections.abc import Sequence
-from pathlib import Path
 from statistics import mean
 from typing import TYPE_CHECKING
 
 from ch05.evaluation import perplexity
 from ch05.extras.parts.experiment import Experiment, experiment_flags, summary
 from ch05.extras.parts.recipe import Recipe
+from ch05.files.paths import runs_folder
+from ch05.models.counts import KneserNey
 from ch05.show.cli import script
 from ch05.show.plots import BLUE, figure, save
-from ch05.training.checkpoint import FINISHED
-from ch05.training.counts import KneserNey
-from ch05.training.edits import present_edits
-from ch05.training.folders import read_run
-from ch05.training.opening import default_folder
-from ch05.training.run import Run
+from ch05.storage.folders import all_runs
 
 import torch
 from torch import Tensor
@@ -68,10 +64,11 @@ def main(experiment: Experiment, more_text: Tensor) -> None:
         step = round(mean(step for _, step in results)) or ""
         table.append((name, step, summary(losses), f"{perplexity(mean(losses)):.0f}"))
 
-    chapters_run = default_folder(Run(Path(), experiment.corpus, CHAPTER.settings, present_edits()))
-    if (chapters_run / FINISHED).exists():
-        best = read_run(chapters_run, with_weights=False).best
-        add("03_train.py's best, for reference", [(best.val_loss, best.step)])
+    wanted = experiment.corpus.fingerprint, CHAPTER.settings, report.code.digest
+    for run in all_runs(runs_folder()):
+        if run.outcome and (run.corpus.fingerprint, run.settings, run.code.digest) == wanted:
+            add("03_train.py's best, for reference", [(run.best.val_loss, run.best.step)])
+            break
     changes = {
         "+ early stopping": (train, CHAPTER),
         "+ a smaller model": (train, SMALLER),

@@ -6,8 +6,6 @@
 It resumes, stops early and is read by step 5 as any run is. It needs 5 GB of memory.
 """
 
-from dataclasses import replace
-from importlib import import_module
 from pathlib import Path
 
 from ch05.errors import require
@@ -15,35 +13,27 @@ from ch05.evaluation import token_losses
 from ch05.extras.parts.export import export, require_room
 from ch05.extras.parts.vocabulary import spellings
 from ch05.gpt import GPTConfig
+from ch05.models.pretrained import load_gpt2
 from ch05.sampling import Decoding
 from ch05.show.cli import pick_device, script
 from ch05.show.flags import Flags, settings_from
 from ch05.show.report import Report
-from ch05.show.training_tables import show_results, show_start
-from ch05.training.corpus import load_corpus
-from ch05.training.opening import open_run
-from ch05.training.pretrained import load_gpt2
-from ch05.training.run import Run
-from ch05.training.samples import Draw, sample_texts
-from ch05.training.schedule import validation_windows
+from ch05.storage.code import present_code
+from ch05.storage.opening import open_run
+from ch05.storage.probe import chapter
+from ch05.storage.run import Run
+from ch05.text.corpus import Corpus, load_corpus
+from ch05.text.samples import Sampler
 
 import torch
 
 SETTINGS = "seed epochs max_steps patience batch_size lr weight_decay dropout context_length"
-DRAW = Draw(Decoding(0.8, top_p=0.95))
-
-
-def finetune(report: Report, run: Run, device: torch.device) -> None:
-    model = load_gpt2(run.settings.dropout).train().to(device)
-    show_start(report, run, model)
-    if not run.outcome:
-        import_module("ch05.03_train").train(report, run, model)
-    show_results(report, run)
+SAMPLER = Sampler(Decoding(0.8, top_p=0.95))
 
 
 def show_the_gain(report: Report, run: Run, device: torch.device) -> None:
     """GPT-2 expects no line breaks in mid-sentence. How much of the gain is only that?"""
-    x, y = validation_windows(run.corpus, run.settings)
+    x, y = run.validation_windows
     models = {"GPT-2": load_gpt2(), "Fine-tuned": run.model_with("best")}
     before, after = (token_losses(model.to(device), x, y) for model in models.values())
     is_break = torch.tensor(["\n" in text for text in spellings()])
@@ -61,8 +51,8 @@ def show_the_gain(report: Report, run: Run, device: torch.device) -> None:
             rows.append((kind, f"{where.sum():,}", *losses, share))
     report.table("Validation loss", ["Tokens", "Count", *models, "Share of the gain"], rows)
     for name, model in models.items():
-        report.heading(f"{name}, {DRAW}")
-        report.say(*sample_texts(model, run.corpus.prompt, [DRAW], 60).values())
+        report.heading(f"{name}, {SAMPLER}")
+        report.say(SAMPLER.text(model, run.corpus.prompt, 60))
 
 
 if __name__ == "__main__":
@@ -75,13 +65,14 @@ if __name__ == "__main__":
         settings, device = settings_from(args), pick_device(args.device)
         limit = GPTConfig.context_length
         require(0 < settings.context_length <= limit, f"--context-length must be from 1 to {limit}")
+        report.code = present_code("ch05/extras/finetune.py")
         corpus = load_corpus(args.text, args.encoding)
         if args.tune:
-            corpus = replace(corpus, name=f"tuning on {corpus.name}", ids=corpus.train)
+            corpus = Corpus(f"tuning on {corpus.name}", corpus.train)
         if args.export:
             require_room(args.export)
-        with open_run(corpus, settings, args.run, args.restart) as run:
-            finetune(report, run, device)
+        with open_run(corpus, settings, args.run, args.restart, report.code) as run:
+            chapter().main(report, run, device)
             run.final_weights, run.resume = {}, {}  # make room
             show_the_gain(report, run, device)
             if args.export:

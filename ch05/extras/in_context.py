@@ -10,15 +10,15 @@ from ch05.errors import require
 from ch05.evaluation import token_losses
 from ch05.files.tokenizer import encode
 from ch05.gpt import GPT, GPTConfig, evaluating
+from ch05.models.pretrained import load_gpt2
 from ch05.settings import require_seed
 from ch05.show.cli import script
 from ch05.show.flags import Flags
 from ch05.show.plots import COLOURS, MARKERS, draw_level, figure, save
 from ch05.show.report import Report
 from ch05.speed import faster
-from ch05.training.folders import find_run
-from ch05.training.pretrained import load_gpt2
-from ch05.training.run import Run
+from ch05.storage.folders import find_run
+from ch05.storage.run import Run
 
 import torch
 from torch import Tensor

@@ -13,10 +13,10 @@ from ch05.evaluation import cross_entropy
 from ch05.extras.parts.experiment import Experiment, experiment_flags, keep, kept, summary
 from ch05.extras.parts.laws import compute_optimal, entry_loss, hoffmann_loss, training_flops
 from ch05.extras.parts.recipe import BEST
+from ch05.models.pretrained import load_gpt2
 from ch05.show.cli import script
 from ch05.show.plots import BLUE, GREY, draw_level, figure, save
 from ch05.show.report import Report
-from ch05.training.pretrained import load_gpt2
 
 import torch
 from torch import Tensor

@@ -26,7 +26,7 @@ def fingerprint(body: str) -> str:
 
 
 def is_books_edition(data: bytes) -> bool:
-    return fingerprint(strip_gutenberg(decode_text(data, "the novel").text)) == BOOK_SHA256
+    return fingerprint(strip_gutenberg(decode_text(data, "the novel"))) == BOOK_SHA256
 
 
 def download(address: str) -> bytes:
@@ -41,7 +41,7 @@ def download(address: str) -> bytes:
                 require(len(data) <= MAX_BYTES, f"it {TOO_LARGE}")
     except requests.RequestException as error:
         raise UserError(type(error).__name__) from error
-    text = decode_text(bytes(data), "the reply").text
+    text = decode_text(bytes(data), "the reply")
     require(not text.lstrip().startswith("<"), "the reply is a web page")
     require(START.search(text) and END.search(text), "the reply is not a whole book")
     return bytes(data)

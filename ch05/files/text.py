@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO
 
 from ch05.errors import UserError, require
 
@@ -42,12 +42,9 @@ LAST_MENTION = re.compile(r"(?s:.*)Project\s+Gutenberg.*(?:\n.+)*", re.IGNORECAS
 BOILERPLATE = 25_000  # characters in a header or a licence, at most
 
 
-class Decoded(NamedTuple):
-    text: str
-    encoding: str
-
-
 def detect_encoding(data: bytes) -> str:
+    if is_damaged_utf8(data):
+        return "utf-8"
     guesses = chardet.detect_all(data, ignore_threshold=True, max_bytes=len(data) + 1)
     # Where two code pages fit equally well, people save in Windows' far more often.
     best = max(guesses, key=lambda g: (round(g["confidence"], 4), "Windows" in str(g["encoding"])))
@@ -61,8 +58,8 @@ def is_damaged_utf8(data: bytes) -> bool:
     return 0 < stray <= intact
 
 
-def decode_text(data: bytes, name: str, encoding: str | None = None) -> Decoded:
-    encoding = encoding or ("utf-8" if is_damaged_utf8(data) else detect_encoding(data))
+def decode_text(data: bytes, name: str, encoding: str | None = None) -> str:
+    encoding = encoding or detect_encoding(data)
     try:
         text = data.decode(encoding or "latin-1").removeprefix("\ufeff")
     except LookupError as error:
@@ -77,18 +74,29 @@ def decode_text(data: bytes, name: str, encoding: str | None = None) -> Decoded:
         is_one = re.match(signature, text[:10_000], re.IGNORECASE)
         require(not is_one, f"{name} is {kind}. Save it as plain text first")
     require(encoding and "\0" not in text, f"{name} is not plain text")
-    return Decoded(re.sub(r"\r\n?", "\n", text), encoding)
+    return re.sub(r"\r\n?", "\n", text)
 
 
-def read_text(path: Path, encoding: str | None = None) -> Decoded:
-    with path.open("rb") as file:
+def reading(path: Path) -> BinaryIO:
+    try:
+        return path.open("rb")
+    except OSError as error:
+        raise UserError(f"cannot read {path}: {error.strerror}") from error
+
+
+def read_bytes(path: Path) -> bytes:
+    with reading(path) as file:
         data = file.read(MAX_BYTES + 1)
     require(len(data) <= MAX_BYTES, f"{path} {TOO_LARGE}")
-    decoded = decode_text(data, str(path), encoding)
+    return data
+
+
+def read_text(path: Path, encoding: str | None = None) -> str:
+    text = decode_text(read_bytes(path), str(path), encoding)
     # tiktoken overflows its stack on a long enough stretch of white space.
-    too_blank = re.search(r"\S\s{100000}\s*+\S", decoded.text)
+    too_blank = re.search(r"\S\s{100000}\s*+\S", text)
     require(not too_blank, f"{path} has 100,000 blank characters in a row")
-    return decoded
+    return text
 
 
 def without_header(text: str) -> str:
@@ -111,7 +119,7 @@ def without_licence(text: str, header_follows: bool) -> str:
     return rest
 
 
-def split_books(text: str) -> list[str]:
+def strip_gutenberg(text: str) -> str:
     """Each Gutenberg book in a text, and whatever else it holds but their headers and licences."""
     parts, pieces = START.split(text), []
     for number, part in enumerate(parts, start=1):
@@ -120,8 +128,4 @@ def split_books(text: str) -> list[str]:
             pieces += [part[: end.start()], without_licence(part[end.start() :], header_follows)]
         else:
             pieces.append(without_header(part) if header_follows else part)
-    return [piece.strip() for piece in pieces if piece.strip()]
-
-
-def strip_gutenberg(text: str) -> str:
-    return "\n\n".join(split_books(text))
+    return "\n\n".join(piece.strip() for piece in pieces if piece.strip())

@@ -3,13 +3,13 @@
 import time
 from argparse import Namespace
 from dataclasses import fields
+from functools import cache
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from ch05.errors import DownloadError, UserError, require
+from ch05.errors import UserError, require
 from ch05.files.gutenberg import TIME_MACHINE
-from ch05.gpt import GPT
 from ch05.lab.cells import Cells
 from ch05.lab.explorer import Explorer
 from ch05.settings import Settings
@@ -17,14 +17,13 @@ from ch05.show.cli import pick_device
 from ch05.show.flags import settings_from
 from ch05.show.plots import plot_losses, render
 from ch05.show.report import Report
-from ch05.show.terminal import printable
-from ch05.training.checkpoint import checkpoints
-from ch05.training.corpus import load_corpus
-from ch05.training.edits import present_edits
-from ch05.training.folders import find_run
-from ch05.training.opening import default_folder, open_run
-from ch05.training.run import Run
-from ch05.training.samples import greedy_text
+from ch05.show.terminal import one_line
+from ch05.storage.code import Code
+from ch05.storage.folders import find_run
+from ch05.storage.opening import open_run
+from ch05.storage.probe import chapter
+from ch05.storage.run import Run
+from ch05.text.corpus import corpus_or_sample
 
 from IPython import get_ipython
 from IPython.display import Image, Pretty, display
@@ -36,8 +35,8 @@ DRAWING_SHARE = 0.1  # of the time, at most
 class NotebookReport(Report):
     """Shows pictures where a script names their files, and the curves as they grow."""
 
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, code: Code) -> None:
+        super().__init__(code)
         # As plain text, which no browser takes for HTML or for a formula.
         self.console = Console(
             markup=False,
@@ -50,12 +49,12 @@ class NotebookReport(Report):
         self.live: list[Any] = []
         self.next_drawing = 0.0
 
-    def evaluation(self, run: Run, model: GPT) -> None:
+    def evaluation(self, run: Run) -> None:
         began = time.perf_counter()
         if began < self.next_drawing and run.step != run.planned_steps:
             return
-        sample = printable(greedy_text(model, run.corpus.prompt, 30))
-        line = f"{self.describe_evaluation(run)}\n\n{sample}"
+        samples = (f"step {step}: {one_line(text)}" for step, text in run.samples.items())
+        line = "\n".join([self.describe_evaluation(run), *samples])
         shown = Image(render(plot_losses(run))), Pretty(line)
         if self.live:
             for place, latest in zip(self.live, shown, strict=True):
@@ -72,6 +71,13 @@ class NotebookReport(Report):
             display(Image(path.read_bytes()))
 
 
+@cache  # once for a kernel
+def watched_cells() -> Cells:
+    cells = Cells(get_ipython().user_ns)
+    get_ipython().events.register("post_run_cell", cells.install)
+    return cells
+
+
 class Chapter:
     """`settings` are those of 03_train.py's flags, such as `lr=0.001`."""
 
@@ -85,27 +91,13 @@ class Chapter:
     ) -> None:
         self.device = pick_device(device)
         self.preset = "quick" if (self.device.type == "cpu" if quick is None else quick) else ""
-        self.given, self.latest = settings, settings
+        self.given = settings
         self.folder: Path | None = None
-        self.watch_cells()
-        try:
-            self.corpus = load_corpus(
-                list(map(str, text)) if isinstance(text, list) else [str(text)], encoding
-            )
-        except DownloadError as error:
-            if text != str(TIME_MACHINE):
-                raise
-            print(f"The novel is missing: {error}\nUsing the sample story instead.")
-            self.corpus = load_corpus(["sample"])
+        self.cells = watched_cells()
+        sources = list(map(str, text)) if isinstance(text, list) else [str(text)]
+        self.corpus = corpus_or_sample(sources, encoding)
+        print(*self.corpus.notes, sep="\n", end="\n" * bool(self.corpus.notes))
         print(f"The {'quick' if self.preset else 'full'} run, on {self.device}.")
-
-    def watch_cells(self) -> None:
-        shell = get_ipython()
-        self.cells = Cells(shell.user_ns)
-        for callback in list(shell.events.callbacks["post_run_cell"]):
-            if isinstance(getattr(callback, "__self__", None), Cells):
-                shell.events.unregister("post_run_cell", callback)
-        shell.events.register("post_run_cell", self.cells.install)
 
     def settings(self, given: dict[str, Any]) -> Settings:
         known = [field.name for field in fields(Settings)]
@@ -113,21 +105,22 @@ class Chapter:
             require(name in known, f"there is no setting {name}. Choose from {', '.join(known)}")
         return settings_from(Namespace(**{"preset": self.preset} | given))
 
+    def report(self) -> Report:
+        code, hidden = self.cells.code()
+        for place in hidden:
+            print(
+                f"You have edited {place}, but a cell defines it too, and the cell's is what runs."
+            )
+        return NotebookReport(code)
+
     def step(self, name: str, *arguments: object) -> None:
-        self.cells.require_files_unchanged()
-        self.cells.install()
-        import_module(f"ch05.{name}").main(NotebookReport(), *arguments)
+        import_module(f"ch05.{name}").main(self.report(), *arguments)
 
     @property
     def run(self) -> Run:
-        """The run of the latest settings, as the cells now define the code."""
-        self.cells.install()
-        wanted = Run(Path(), self.corpus, self.settings(self.latest), present_edits())
-        folder = self.folder or default_folder(wanted)
-        require(
-            checkpoints(folder), "the code that the cells now define has no run yet. Train it first"
-        )
-        return find_run(folder)
+        """The one that `train` last trained or showed."""
+        require(self.folder, "there is no run yet. Run chapter.train() first")
+        return find_run(self.folder)
 
     def cross_entropy(self) -> None:
         self.step("01_cross_entropy")
@@ -136,13 +129,12 @@ class Chapter:
         self.step("02_load_data", self.corpus, self.settings(self.given))
 
     def train(self, run: str | None = None, restart: bool = False, **settings: Any) -> None:
-        self.cells.require_files_unchanged()
-        self.cells.install()
         chosen, folder = self.settings(self.given | settings), Path(run) if run else None
+        report, self.folder = self.report(), None
         try:
-            with open_run(self.corpus, chosen, folder, restart) as opened:
-                self.latest, self.folder = self.given | settings, folder
-                self.step("03_train", opened, self.device)
+            with open_run(self.corpus, chosen, folder, restart, report.code) as opened:
+                self.folder = opened.folder.resolve()
+                chapter().main(report, opened, self.device)
         except KeyboardInterrupt as interruption:
             raise UserError(f"Stopped. {interruption}") from None
 

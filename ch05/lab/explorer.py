@@ -2,17 +2,17 @@
 
 from collections.abc import Callable
 from functools import partial
-from importlib import import_module
 
 from ch05.files.paths import runs_folder
 from ch05.files.tokenizer import spell
 from ch05.gpt import GPT
 from ch05.lab.panels import Attention, NextToken, Surprise
+from ch05.models.pretrained import load_gpt2
 from ch05.show.terminal import one_line
+from ch05.storage.checkpoint import checkpoints
+from ch05.storage.probe import chapter
+from ch05.storage.run import Run
 from ch05.training import load_model
-from ch05.training.checkpoint import checkpoints
-from ch05.training.pretrained import load_gpt2
-from ch05.training.run import Run
 
 import ipywidgets as widgets
 
@@ -28,7 +28,7 @@ class Explorer:
             if folder != run.folder
         }
         self.own = {weights: run.model_with(weights) for weights in ("best", "final")}
-        self.own["untrained"] = import_module("ch05.03_train").new_model(run.settings).eval()
+        self.own["untrained"] = chapter().new_model(run.settings).eval()
         self.other: dict[str, GPT] = {}
         self.weights = widgets.Dropdown(options=[*self.own, *self.loaders], description="Weights")
 

@@ -5,18 +5,17 @@ import os
 import re
 import signal
 import sys
-import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout, suppress
 from pathlib import Path
 from typing import Any, NoReturn
 
 from ch05.errors import UserError, require
-from ch05.files.paths import PACKAGE
+from ch05.files.paths import ROOT
 from ch05.show.report import Report
 from ch05.show.terminal import one_line
 from ch05.speed.devices import present_devices, why_unusable
-from ch05.training.edits import present_edits
+from ch05.storage.code import present_code
 
 import torch
 
@@ -64,31 +63,26 @@ def fail(message: object) -> NoReturn:
     sys.exit(f"Error: {one_line(str(message))}")
 
 
-def is_about_our_files(error: OSError) -> bool:
-    files = [Path(frame.filename).resolve() for frame in traceback.extract_tb(error.__traceback__)]
-    ours = [file for file in files if file.is_relative_to(PACKAGE)]
-    return ours[-1].parent.name in ("files", "training", "parts") and len(ours) > 1
-
-
 @contextmanager
 def script() -> Iterator[Report]:
-    if getattr(signal.getsignal(signal.SIGINT), "__name__", "") == "stop_at_once":
-        signal.signal(signal.SIGINT, signal.default_int_handler)  # the imports are over
     try:
+        folders = Path(sys.argv[0]).resolve().parents[1:3]
+        home = next((top for top in folders if (top / "ch05/gpt.py").exists()), ROOT)
+        require(
+            home == ROOT or not sys.argv[0].endswith(".py"),
+            f"Python takes ch05 from {ROOT}, so edits in {home} would do nothing. "
+            "Run python scripts/run.py there, and activate its .venv",
+        )
         with redirect_stdout(Stdout()):
             yield Report()
     except UserError as error:
         fail(error)
-    except OSError as error:
-        if is_about_our_files(error):
-            fail(error)
-        raise
     except KeyboardInterrupt as interruption:
         with suppress(OSError):
             print(f"\nStopped. {interruption}", file=sys.stderr, flush=True)
         sys.exit(130)
     except RuntimeError as error:
         no_memory = isinstance(error, torch.OutOfMemoryError) or NO_MEMORY.search(str(error))
-        if no_memory and not present_edits():  # in edited code, it may well be a wrong shape
+        if no_memory and not present_code().edited:  # in edited code, it may well be a wrong shape
             fail("out of memory. Use a smaller --batch-size, --context-length or model")
         raise

@@ -2,27 +2,17 @@
 
 import math
 
-from ch05.evaluation import cross_entropy
 from ch05.files.paths import runs_folder
 from ch05.gpt import GPTConfig
+from ch05.models.counts import KneserNey
 from ch05.settings import PRESETS
 from ch05.show.plots import plot_overlay, save
 from ch05.show.report import Report
 from ch05.show.terminal import one_line
-from ch05.training.counts import KneserNey
-from ch05.training.edits import present_edits
-from ch05.training.folders import all_runs
-from ch05.training.run import DIVERGED, Run
-from ch05.training.schedule import validation_windows
+from ch05.storage.folders import all_runs
+from ch05.storage.run import DIVERGED, Run
 
 COUNTED_TOKENS = 2_000_000  # the last ones before the validation text
-
-
-def best_cross_entropy(run: Run) -> float:
-    """The history holds `batch_loss`, which an edit may have made something else."""
-    if not run.edits.training:
-        return run.best.val_loss
-    return cross_entropy(run.model_with(), *validation_windows(run.corpus, run.settings))
 
 
 def advice(run: Run, loss: float, unigram: float, trigram: float) -> str:
@@ -42,10 +32,10 @@ def advice(run: Run, loss: float, unigram: float, trigram: float) -> str:
 
 
 def show_yardsticks(report: Report, run: Run) -> None:
-    windows, train = validation_windows(run.corpus, run.settings), run.corpus.train
+    windows, train = run.validation_windows, run.corpus.train
     counted = train[-COUNTED_TOKENS:]
     unigram, trigram = (KneserNey(counted, min(n, len(counted))).loss(*windows) for n in (1, 3))
-    loss = best_cross_entropy(run)
+    loss = run.best.val_loss
     losses = {
         "Uniform: knows nothing": math.log(GPTConfig.vocab_size),
         "Unigram: counts tokens": unigram,
@@ -65,28 +55,26 @@ def changes(run: Run, other: Run) -> list[tuple[str, object, object]]:
         (name, getattr(other.settings, name), value)
         for name, value in run.settings.changes_from(other.settings).items()
     ]
-    for name in run.edits.differences(other.edits):
-        was = "edited" if name in other.edits.of_weights else "as released"
-        now = "as released" if name not in run.edits.of_weights else "edited"
-        found.append((name, was, "edited again" if was == now else now))
+    if run.code.edited:
+        found.append(("code", "unedited", "edited"))
     return found
 
 
 def departures(run: Run) -> int:
-    return len(changes(run, Run(run.folder, run.corpus, PRESETS[run.settings.preset])))
+    return len(run.settings.changes_from(PRESETS[run.settings.preset])) + bool(run.code.edited)
 
 
 def find_parent(run: Run) -> Run | None:
-    """Of the finished runs on this text, the closest that is no further from the defaults."""
+    """Of the unedited code's finished runs on this text, the closest to this one."""
     relatives = [
         other
         for home in {runs_folder().resolve(), run.folder.resolve().parent}
         for other in all_runs(home)
-        if other.outcome and other.corpus.ids.equal(run.corpus.ids) and changes(run, other)
-        if departures(other) <= departures(run)
+        if other.outcome and not other.code.edited and other.corpus.val.equal(run.corpus.val)
+        if other.settings.preset == run.settings.preset and changes(run, other)
     ]
     return min(
-        relatives,
+        (other for other in relatives if departures(other) <= departures(run)),
         key=lambda other: (len(changes(run, other)), departures(other), -other.saved_at),
         default=None,
     )
@@ -105,8 +93,6 @@ def show_beside_parent(report: Report, run: Run) -> None:
         ("At step", parent.best.step, run.best.step),
     ]
     report.table(f"Beside {one_line(parent.folder.name)}", ["", "That run", "This run"], rows)
-    if "batch_loss" in run.edits.differences(parent.edits):
-        report.say("Each is measured by its own batch_loss. Compare their cross-entropies instead.")
     if run.settings.context_length != parent.settings.context_length:
         report.say("Each is measured on windows of its own length.")
     histories = {f"That run, {parent.folder.name}": parent.history, "This run": run.history}
@@ -114,11 +100,10 @@ def show_beside_parent(report: Report, run: Run) -> None:
 
 
 def show_runs(report: Report) -> None:
-    edits = present_edits()
     for run in (runs := list(all_runs(runs_folder()))):
         state = run.outcome or "unfinished"
-        code = f"edits: {', '.join(run.edits.of_weights)}" if run.edits.of_weights else "no edits"
-        present = "" if run.edits.differences(edits) else " (the present code)"
+        code = f"edits: {', '.join(run.code.edited)}" if run.code.edited else "no edits"
+        present = " (the present code)" * (run.code.digest == report.code.digest)
         report.say(one_line(run.folder.name), style="bold")
         report.say(
             f"  best {run.best.val_loss:.3f} at step {run.best.step}, "

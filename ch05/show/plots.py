@@ -13,9 +13,9 @@ from ch05.files.writing import write_output
 from ch05.gpt import GPTConfig
 from ch05.show.report import as_number, load_printed
 from ch05.show.terminal import one_line
-from ch05.training.corpus import unigram_entropy
-from ch05.training.history import Evaluation, best_of
-from ch05.training.run import Run
+from ch05.storage.history import Evaluation, best_of
+from ch05.storage.run import Run
+from ch05.text.corpus import unigram_entropy
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -82,7 +82,7 @@ def draw_level(axes: "Axes", loss: float, label: str) -> None:
 
 
 def plot_losses(run: Run) -> "Figure":
-    steps, _, train, val, _ = zip(*run.history, strict=True)
+    steps, _, train, val, *_ = zip(*run.history, strict=True)
     with figure() as canvas:
         axes = canvas.subplots()
         axes.plot(steps, train, "--", color=BLUE, label="training")
@@ -104,13 +104,14 @@ def plot_losses(run: Run) -> "Figure":
 
 
 def plot_overlay(histories: dict[str, list[Evaluation]]) -> "Figure":
+    """By plain cross-entropy, as each run's `batch_loss` may be something else."""
     with figure(11, 4.5 + 0.2 * len(histories)) as canvas:
         whole, zoomed = canvas.subplots(1, 2)
         lines, labels = [], []
         for (name, history), colour, marker in zip(
             histories.items(), cycle(COLOURS), cycle(MARKERS)
         ):
-            steps, _, train, val, _ = zip(*history, strict=True)
+            steps, _, train, _, _, val = zip(*history, strict=True)
             style: dict[str, Any] = {
                 "color": colour,
                 "marker": marker,
@@ -120,9 +121,11 @@ def plot_overlay(histories: dict[str, list[Evaluation]]) -> "Figure":
             lines += whole.plot(steps, val, **style)
             zoomed.plot(steps, val, **style)
             best = best_of(history)
-            labels.append(f"{short(name, 110)}: best {best.val_loss:.3f} at step {best.step}")
-        bests = [best_of(history).val_loss for history in histories.values()]
-        whole.set(title="Validation (solid) and training (dashed)")
+            labels.append(
+                f"{short(name, 110)}: lowest {best.cross_entropy:.3f} at step {best.step}"
+            )
+        bests = [best_of(history).cross_entropy for history in histories.values()]
+        whole.set(title="Validation cross-entropy (solid), training loss (dashed)")
         zoomed.set(title="Validation, near its lowest", ylim=(min(bests) - 0.05, max(bests) + 0.4))
         for axes in (whole, zoomed):
             axes.set(xlabel="step", ylabel="loss (nats per token)")

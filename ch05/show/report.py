@@ -7,11 +7,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from ch05.gpt import GPT
 from ch05.show.terminal import Terminal, one_line
-from ch05.training.corpus import Corpus
-from ch05.training.edits import present_edits
-from ch05.training.run import Run
+from ch05.storage.code import Code, present_code
+from ch05.storage.run import Run
+from ch05.text.corpus import Corpus
 
 from torch import Tensor
 
@@ -44,14 +43,15 @@ def same_text(ours: str, printed: str) -> bool:
 
 
 class Report(Terminal):
-    def __init__(self) -> None:
+    def __init__(self, code: Code | None = None) -> None:
         super().__init__()
+        self.code = code or present_code()
         self.printed = load_printed()
         self.comparing = False
         self.marks: dict[tuple[str, str], tuple[str, str]] = {}
 
     def begin(self, title: str, compare: bool) -> None:
-        self.comparing = compare and not present_edits()
+        self.comparing = compare and not self.code.edited
         self.heading(f"== {title} ==")
         if self.comparing:
             self.say(LEGEND, style="dim")
@@ -66,8 +66,9 @@ class Report(Terminal):
     def reading(self, run: Run) -> None:
         state = "" if run.outcome else f", unfinished at step {run.step}"
         self.say(f"Run: {run.folder} (best step {run.best.step}{state})")
-        if changed := run.edits.differences(present_edits()):
-            self.say(f"It was trained with another {', '.join(changed)} than the present code has.")
+        if run.code.digest != self.code.digest:
+            edits = f"edits in {', '.join(run.code.edited)}" if run.code.edited else "no edits"
+            self.say(one_line(f"It was trained by other code than the present, with {edits}."))
 
     def describe_evaluation(self, run: Run) -> str:
         row = run.history[-1]
@@ -77,7 +78,7 @@ class Report(Terminal):
             + ("  diverging: worse than untrained" if run.is_diverging else "")
         )
 
-    def evaluation(self, run: Run, model: GPT) -> None:
+    def evaluation(self, run: Run) -> None:
         self.say(self.describe_evaluation(run))
 
     def picture(self, caption: str, path: Path) -> None:

@@ -48,6 +48,12 @@ class Terminal:
             table.add_row(*(printable(str(cell)) for cell in row))
         self.console.print(table)
 
+    def counting(self, steps: Iterator[int], total: int, done: int = 0) -> Iterator[int]:
+        with self.progress(total, max(done, 0)) as show_progress:
+            for step in steps:
+                show_progress(step)
+                yield step
+
     @contextmanager
     def progress(self, total: int, done: int = 0) -> Iterator[Callable[[int], None]]:
         """A bar with the time left. Yields a function to call with the number of steps done."""

@@ -3,23 +3,24 @@
 from collections import Counter
 
 from ch05.errors import require
-from ch05.files.writing import write_output
-from ch05.gpt import GPT
+from ch05.gpt import GPT, count_parameters
 from ch05.show.comparison import show_beside_parent, show_yardsticks
 from ch05.show.plots import plot_losses, save
 from ch05.show.report import Report
 from ch05.speed.memory import release_freed_memory
-from ch05.training.history import as_csv
-from ch05.training.run import DIVERGED, PATIENCE, Run
-from ch05.training.schedule import like_the_books
+from ch05.storage.probe import uncompiled
+from ch05.storage.run import DIVERGED, PATIENCE, Run
+from ch05.training.schedule import scaled_steps
+
+SHOWN_LINES = 12  # of a patch
 
 
 def show_size(report: Report, run: Run, model: GPT) -> None:
     parts = Counter[str]()
-    for name, parameter in model.named_parameters():
-        part = name.removeprefix("_orig_mod.").split(".")[0].replace("_", " ").capitalize()
+    for name, parameter in uncompiled(model).named_parameters():
+        part = name.split(".")[0].replace("_", " ").capitalize()
         parts["Output head" if part == "Head" else part] += parameter.numel()
-    parts["Total"] = parts.total()
+    parts["Total"] = count_parameters(model)
     rows = [(name, report.number("size", name, count)) for name, count in parts.items()]
     report.table("Parameters", ["Part", "Count"], rows)
     ends = (parts["Token embedding"] + parts["Output head"]) / parts["Total"]
@@ -37,8 +38,14 @@ def show_start(report: Report, run: Run, model: GPT) -> None:
     report.begin("3. The training loop", compare=run.is_book)
     report.about(run.corpus)
     show_size(report, run, model)
-    if edited := run.edits.of_weights:
-        report.heading(f"You have edited {', '.join(edited)}, so this is a run of its own.")
+    if run.code.edited:
+        report.heading(
+            f"You have edited {', '.join(run.code.edited)}, so this is a run of its own."
+        )
+        lines = run.code.changed_lines
+        report.say("\n".join(lines[:SHOWN_LINES] + ["..."] * (len(lines) > SHOWN_LINES)))
+    if run.why_again:
+        report.heading(f"Starting again from step 0, as {run.why_again}.")
     if run.outcome:
         report.heading(f"{run.folder} has already finished. --restart trains it again.")
     else:
@@ -62,7 +69,7 @@ def why_it_ended(run: Run) -> str:
 
 def show_losses(report: Report, run: Run) -> None:
     interval = run.history[1].step if len(run.history) > 1 else 1
-    shown = like_the_books(run.step, interval, 0, 50, 100, 150, 250, 300, 400, 500)
+    shown = scaled_steps(run.step, interval, 0, 50, 100, 150, 250, 300, 400, 500)
     rows = []
     for row in run.history:
         if row.step in shown or row in (run.best, run.history[-1]):
@@ -82,16 +89,10 @@ def show_results(report: Report, run: Run) -> None:
     report.heading("Greedy samples along the way")
     for step, text in run.samples.items():
         report.text(f"step {step}", text, inline=True)
-    if not run.samples:
-        report.say("None by the present sampling code. --restart draws them; so does step 5.")
 
     report.say(f"\nTraining took {run.seconds:,.1f} s.")
-    report.say(f"Losses: {write_output(run.folder / 'history.csv', as_csv(run.history))}")
-    if edited := run.edits.of_weights:
-        listing = "".join(
-            f"# {name}\n{source or '# removed'}\n\n" for name, source in edited.items()
-        )
-        report.say(f"Your edits: {write_output(run.folder / 'edits.txt', listing.encode())}")
+    for name, path in run.write_files().items():
+        report.say(f"{name}: {path}")
     report.picture("Loss curves", save(plot_losses(run), run.folder / "loss.png"))
     show_yardsticks(report, run)
     show_beside_parent(report, run)

@@ -6,6 +6,12 @@ import warnings
 import torch
 
 DEVICES = ("mps", "cuda", "cpu")  # in order of preference
+PRIVATE_PARTS = [
+    (torch._C, "_are_functorch_transforms_active"),
+    (torch._C, "DisableTorchFunctionSubclass"),
+    (torch.Tensor, "_make_wrapper_subclass"),
+    (torch.Tensor, "_version"),
+]
 
 
 def present_devices() -> list[str]:
@@ -23,8 +29,10 @@ def why_unusable(name: str) -> str:
 
 
 def is_plain(device: torch.device) -> bool:
-    """No speed-ups: on request, and on a Mac's GPU, where we run only what the book ran."""
-    return device.type == "mps" or os.environ.get("CH05_PLAIN") == "1"
+    """No speed-ups: on request, if torch lacks what they use, and on a Mac's GPU, where we run
+    only what the book ran."""
+    has_parts = all(hasattr(owner, name) for owner, name in PRIVATE_PARTS)
+    return device.type == "mps" or os.environ.get("CH05_PLAIN") == "1" or not has_parts
 
 
 def has_the_books_dropout(device: torch.device) -> bool:

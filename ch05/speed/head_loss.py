@@ -98,17 +98,17 @@ class HeadLoss(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, hidden: Tensor, weight: Tensor, targets: Tensor) -> Tensor:
-        ctx.save_for_backward(hidden, weight, targets)
+        ctx.set_materialize_grads(False)
         loss, *ctx.gradients = loss_and_gradients(hidden, weight, targets)
         return loss
 
     @staticmethod
     def backward(ctx: Any, *upstream: Tensor) -> tuple[Tensor | None, ...]:
-        (scale,), (hidden, weight, targets) = upstream, ctx.saved_tensors
-        gradients, ctx.gradients = ctx.gradients, None  # handed over rather than copied
-        if gradients and not torch.is_grad_enabled():
-            return *(grad if scale == 1 else grad.mul_(scale) for grad in gradients), None
-        # A second backward pass, or one that is itself to be differentiated.
-        probs = F.linear(hidden, weight).softmax(dim=1)
-        grad = (probs - F.one_hot(targets, len(weight)).float()) * scale / len(hidden)
-        return grad @ weight, grad.T @ hidden, None
+        (scale,), gradients, ctx.gradients = (
+            upstream,
+            ctx.gradients,
+            None,
+        )  # handed over, not copied
+        if scale is None:  # the gradient has gone through the logits instead
+            return None, None, None
+        return *(grad if scale == 1 else grad.mul_(scale) for grad in gradients), None

@@ -4,15 +4,13 @@ import re
 from collections.abc import Callable
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar
-from weakref import WeakSet
+from weakref import WeakValueDictionary
 
 from ch05.speed.devices import is_plain
-from ch05.speed.gelu import gelu
-from ch05.speed.lazy_logits import Logits, Product, name_of, say_slower, worked_out
+from ch05.speed.lazy_logits import Layer, Logits, Product, name_of, say_slower, worked_out
 from ch05.speed.memory import keep_freed_memory
 from ch05.speed.products import linear
 from ch05.speed.remembered_rows import RememberedRows
-from ch05.speed.shared_noise import SharedNoise
 
 import torch
 import torch.nn.functional as F
@@ -24,7 +22,6 @@ P = ParamSpec("P")
 R = TypeVar("R")
 # `mul_`, `__setitem__`, `__imod__` and their like, and the two ways to an alias.
 WRITES = re.compile(r".*[^_]_|__(set|i).*|data|detach")
-TANH = {"approximate": "tanh"}
 WIDE = 4096  # outputs: a vocabulary, if they are also many times the inputs
 
 
@@ -36,17 +33,11 @@ def is_ordinary(tensor: object) -> bool:
     return type(tensor) in (Tensor, nn.Parameter) and tensor.dtype == torch.float32  # type: ignore[attr-defined]
 
 
-def is_one_seeded_draw(args: Any, kwargs: dict[str, Any]) -> bool:
-    if args[1:] != (1,) or list(kwargs) != ["generator"] or kwargs["generator"] is None:
-        return False
-    return is_ordinary(args[0]) and args[0].is_cpu and args[0].ndim == 1
-
-
-def autograd_is_watched() -> bool:
-    """Activation checkpointing and `torch.func` need PyTorch's own operations."""
+def tensors_are_recomputed() -> bool:
+    """Activation checkpointing hooks into what is saved for the backward pass."""
     try:
         with disable_saved_tensors_hooks("a probe"):
-            return torch._C._are_functorch_transforms_active()
+            return False
     except RuntimeError:
         return True
 
@@ -57,8 +48,7 @@ class Faster(TorchFunctionMode):
         self.generating = generating
         self.remembered: dict[tuple[int, int], RememberedRows] = {}
         self.written: set[int] = set()  # parameters, which may then change unseen
-        self.noise = SharedNoise()
-        self.put_off: WeakSet[Product] = WeakSet()
+        self.put_off: WeakValueDictionary[int, Logits] = WeakValueDictionary()
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
@@ -69,12 +59,8 @@ class Faster(TorchFunctionMode):
             return self.linear(*args)
         if func is Tensor.matmul and args[1].ndim == 2 and is_wide(*args[1].shape[::-1]):
             return self.linear(args[0], args[1].T)  # a head written as `x @ weight.T`
-        if func is F.gelu and kwargs == TANH and is_ordinary(args[0]):
-            return gelu(args[0])
         if func is F.dropout and not kwargs["training"]:
             return args[0]
-        if func is torch.multinomial and is_one_seeded_draw(args, kwargs or {}):
-            return self.noise.multinomial(args[0], **kwargs)
         if func is F.cross_entropy and not isinstance(args[0], Logits):
             if args[0].is_cpu and is_wide(args[0].shape[-1]):
                 say_slower("this form of the head or the loss")
@@ -84,7 +70,7 @@ class Faster(TorchFunctionMode):
 
     def before_writing(self, parameter: Tensor) -> None:
         self.written.add(id(parameter))
-        for product in self.put_off:
+        for product in (logits.product for logits in self.put_off.values()):
             if parameter is product.weight or parameter is product.bias:
                 product.work_out("changing the head's weights")
 
@@ -96,16 +82,17 @@ class Faster(TorchFunctionMode):
             or (bias is not None and bias.shape != weight.shape[:1])
             or not x.numel()
             or torch.is_autocast_enabled(x.device.type)
-            or (torch.is_grad_enabled() and autograd_is_watched())
+            or torch._C._are_functorch_transforms_active()
+            or (torch.is_grad_enabled() and tensors_are_recomputed())
         ):
             return F.linear(x, weight, bias)  # which also explains a wrong shape
         if is_wide(*weight.shape):
-            product = Product(x, weight, bias)
-            self.put_off.add(product)
-            return Logits.of(product)
+            logits = Layer.apply(Product(x, weight, bias), x, weight, bias)
+            self.put_off[id(logits)] = logits
+            return logits
         key = id(weight), id(bias)
         is_fixed = type(weight) is nn.Parameter and self.written.isdisjoint(key)
-        if self.generating and is_fixed and not torch.is_grad_enabled():
+        if self.generating and is_fixed and x.is_cpu and not torch.is_grad_enabled():
             if key not in self.remembered:
                 self.remembered[key] = RememberedRows(weight, bias)
             return self.remembered[key](x)
@@ -119,20 +106,20 @@ def speed_up(function: Callable[P, R], generating: bool) -> Callable[P, R]:
         device = next(tensors, torch.empty(0)).device
         # A GPU has the bandwidth for whole logits, and loses more by waiting for our checks.
         gains = device.type == "cpu" or not (generating or torch.is_grad_enabled())
-        if is_plain(device) or not gains or torch.compiler.is_compiling():
+        if torch.compiler.is_compiling() or is_plain(device) or not gains:
             return function(*args, **kwargs)
         keep_freed_memory()
         with Faster(generating) as mode:
             result = function(*args, **kwargs)
-        for product in mode.put_off:  # logits that outlive the call must not see later weights
-            product.work_out("keeping the logits")
+        for logits in list(mode.put_off.values()):  # they must not see later weights
+            logits.product.work_out("keeping the logits")
         return worked_out(result)
 
     return wrapper
 
 
 def faster(function: Callable[P, R]) -> Callable[P, R]:
-    """For a function that scores windows. Deleting the decorator changes only the time."""
+    """For a function that scores windows."""
     return speed_up(function, generating=False)
 
 

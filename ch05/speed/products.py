@@ -13,7 +13,9 @@ import torch.nn.functional as F
 from torch import Tensor
 
 # MKL is there on x86 only. Other processors have a BLAS that suits them.
-HAS_ONEDNN = torch.backends.mkl.is_available() and hasattr(torch.ops.mkldnn, "_linear_pointwise")
+HAS_ONEDNN = torch.backends.mkl.is_available() and all(
+    hasattr(torch.ops.mkldnn, name) for name in ("_linear_pointwise", "_reorder_linear_weight")
+)
 SMALL = 150_000  # multiplications below which a kernel's start-up outweighs its speed
 THIN, SLICES = 2, 16
 Kernel = Callable[[Tensor], Tensor]

@@ -1,5 +1,5 @@
-"""Around the loop: the text, the schedule, the book's dropout, and runs on disk."""
+"""Around the loop: when to measure, the book's dropout, saving and resuming."""
 
-from ch05.training.folders import load_model
+from ch05.storage.folders import load_model
 
 __all__ = ["load_model"]

@@ -1,21 +1,28 @@
 """Keeping a run safe while it trains: resuming, regular saves, and being told to stop."""
 
-import copy
 import math
-import random
 import signal
 import sys
 import time
+from collections import deque
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
+from ch05.errors import require
+from ch05.files.paths import ROOT
 from ch05.gpt import GPT
-from ch05.training.history import Evaluation
-from ch05.training.loop_state import rehearsing, restore, state_of, stateful
-from ch05.training.run import COMPLETE, DIVERGED, Run, weights_of
-from ch05.training.schedule import Schedule, Step
+from ch05.storage.code import CALLED, DECIDING
+from ch05.storage.history import Evaluation
+from ch05.storage.probe import uncompiled
+from ch05.storage.run import COMPLETE, DIVERGED, PATIENCE, STOPPED, Run
+from ch05.text.samples import greedy_text
+from ch05.training.dropout import BookDropout
+from ch05.training.schedule import Schedule
+from ch05.training.state import expanded, restore, state_of, unsaved_values
 
 import torch
+from torch.optim import Optimizer
 
 SAVE_WITHIN_SECONDS = 120  # from one save's start to the next one's end
 # Ctrl-C, `kill`, a closed terminal, and Ctrl-Break on Windows.
@@ -23,141 +30,188 @@ STOP_SIGNALS = ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK")
 
 
 class Autosave:
-    """Puts the loop back where `run` left off, and saves it as it goes on."""
+    """Puts things back as `run` left them, and saves them as it goes on.
 
-    def __init__(self, run: Run, model: GPT, schedule: Schedule, **also_keep: Any) -> None:
-        self.run, self.model, self.schedule, self.also_keep = run, model, schedule, also_keep
-        self.interrupted = False
-        self.outcome = COMPLETE
-        self.next_save = 5.0  # seconds that it may take; a guess until there has been one
-        self.best_before_the_end: dict[str, Any] = {}
-        self.last_state: dict[str, Any] = {}
+    An edited loop starts again instead, unless `keep` names all else that it carries from step
+    to step: `keep={"scheduler": scheduler}`, or `keep={}` if there is nothing.
+    """
+
+    def __init__(
+        self,
+        run: Run,
+        model: GPT,
+        optimizer: Optimizer,
+        schedule: Schedule,
+        dropout: BookDropout,
+        keep: dict[str, Any] | None = None,
+    ) -> None:
+        self.run, self.model, self.schedule, self.keep = run, model, schedule, keep
+        self.objects = {"optimizer": optimizer, "dropout": dropout} | (keep or {})
+        for thing in (keep or {}).values():
+            state_of(thing)  # refuses now what it could not save later
+        self.batches_by_step: list[int] = []
+        self.before_the_end: dict[str, Any] = {}
         self.usual_handlers: dict[int, Any] = {}
-        # What the loop and its caller keep is found among their variables.
-        self.loop_variables: dict[str, Any] = {}
-        self.caller: Any = None
+        self.interrupted = self.loop_ended = False
+        self.next_save = 5.0  # seconds that it may take; a guess until there has been one
+        # Of steps that measure and of those that do not. The shorter of two ignores a pause.
+        self.durations = {due: deque[float](maxlen=2) for due in (False, True)}
 
     def __enter__(self) -> "Autosave":
+        if self.run.resume:
+            self.resume()
+        self.unsaved_at_first = self.unsaved()
+        # Half a step cannot be resumed, so let it finish. Under `nohup`, SIGHUP stays ignored.
+        for number in (getattr(signal, name) for name in STOP_SIGNALS if hasattr(signal, name)):
+            if number == signal.SIGINT or signal.getsignal(number) != signal.SIG_IGN:
+                self.usual_handlers[number] = signal.signal(number, self.interrupt)
+        self.saved_at = self.stepped_at = self.measured_at = time.perf_counter()
+        self.began = self.saved_at - self.run.seconds
         return self
+
+    def interrupt(self, number: int, *details: object) -> None:
+        if self.interrupted and number == signal.SIGINT:
+            raise KeyboardInterrupt("The step had not finished, so it is not saved.")
+        self.interrupted = True
 
     def __exit__(self, error: type | None, *details: object) -> None:
         try:
             if error is None:
-                self.run.outcome = self.outcome
-                self.save()
+                self.finish()
                 if self.interrupted:
                     raise KeyboardInterrupt("The run had just finished, and is saved.")
         finally:
-            self.caller = None  # its variables include the model and the optimizer
             for number, handler in self.usual_handlers.items():
                 signal.signal(number, handler)
 
-    def hold_signals(self) -> None:
-        """Half a step cannot be resumed, so let it finish. Under `nohup`, SIGHUP stays ignored."""
-        for number in (getattr(signal, name) for name in STOP_SIGNALS if hasattr(signal, name)):
-            if number == signal.SIGINT or signal.getsignal(number) != signal.SIG_IGN:
-                handler = signal.signal(number, lambda *_: setattr(self, "interrupted", True))
-                self.usual_handlers[number] = handler
-
-    def follow(self, steps: Any) -> Iterator[Step]:
-        """Step 0, and then each step that the loop `steps` takes."""
+    def follow(self, steps: Iterator[Any]) -> Iterator[int]:
+        """Step 0, and then the number of each step that the loop `steps` takes."""
         run, schedule = self.run, self.schedule
-        self.steps, self.caller = steps, sys._getframe(1)
-        if run.resume:
-            self.resume()
-        self.hold_signals()
-        self.saved_at = self.stepped_at = self.measured_at = time.perf_counter()
-        self.began, self.longest_step = self.saved_at - run.seconds, 0.0
-
-        while run.step != run.settings.max_steps and (run.step < 0 or self.advance(run.step + 1)):
+        while run.step != run.settings.max_steps and (run.step < 0 or self.advance(steps)):
             run.step += 1
-            step = schedule.step(run.step)
             if run.step == schedule.total and run.step % schedule.interval:
-                self.best_before_the_end = {"best_before_the_end": copy.deepcopy(run.best_weights)}
-            yield step
-            self.save_if_due(step)
-            # Taken now, before the loop runs on to its end, so that a longer run can go on.
-            self.last_state = self.state() if run.step == schedule.total else {}
-        if run.history[-1].step != run.step:  # an edited loop that ended somewhere else
-            yield schedule.step(run.step, measure=True)
+                names = "best_step", "best_weights", "probe"
+                self.before_the_end = {name: getattr(run, name) for name in names}
+            yield run.step
+            self.save_if_due()
+        self.loop_ended = True
 
-    def advance(self, number: int) -> bool:
-        # Any randomness that a learner adds is then the same in a resumed run.
-        seed = (self.run.settings.seed + number * 0x9E3779B97F4A7C15) % 2**64
-        random.seed(seed)
-        torch.default_generator.manual_seed(seed)
+    def advance(self, steps: Iterator[Any]) -> bool:
+        seed, taken = self.schedule.seed_for(self.run.step + 1), self.schedule.batches.taken
         if self.model.device.type == "cuda":
             torch.cuda.manual_seed(seed)
-        if next(self.steps, self) is self:
+        if next(steps, self) is self:
             return False
-        self.loop_variables = dict(self.steps.gi_frame.f_locals)
+        self.batches_by_step.append(self.schedule.batches.taken - taken)
         return True
 
-    def record(self, step: Step, train_loss: float, val_loss: float) -> bool:
-        """Add a row to the history. If a loss is no number, the run has diverged instead."""
-        if not math.isfinite(train_loss + val_loss):
-            if not self.run.history:
-                raise FloatingPointError(f"the untrained model's loss is {train_loss + val_loss}")
-            self.outcome = DIVERGED
-            return False
-        seconds = time.perf_counter() - self.began
-        self.run.history.append(Evaluation(step.number, step.epoch, train_loss, val_loss, seconds))
-        return True
+    def record(self, step: int, train_loss: float, val_loss: float) -> None:
+        batches, seconds = self.schedule.batches, time.perf_counter() - self.began
+        epoch = math.ceil((batches.taken or step) / len(batches))
+        row = Evaluation(step, epoch, train_loss, val_loss, seconds, self.schedule.cross_entropy)
+        self.run.history.append(row)
 
-    def save_if_due(self, step: Step) -> None:
+    def finish(self) -> None:
+        run, schedule = self.run, self.schedule
+        if not schedule.diverged and run.step not in (row.step for row in run.history[-1:]):
+            train_loss, val_loss = schedule.losses(self.model, run.step)  # it ended in between
+            if not schedule.diverged:
+                self.record(run.step, train_loss, val_loss)
+                if val_loss < run.best_loss:
+                    run.keep_as_best(self.model, run.step)
+        require(run.history, "the untrained model's loss is not a number")
+        if schedule.diverged:
+            run.outcome = DIVERGED
+        elif self.loop_ended:
+            run.outcome = COMPLETE
+        else:
+            run.outcome = (
+                PATIENCE if run.evaluations_since_best == run.settings.patience else STOPPED
+            )
+        if not schedule.diverged and run.step not in run.samples:
+            run.samples[run.step] = greedy_text(self.model, run.corpus.prompt, 30)
+        self.save()
+
+    def save_if_due(self) -> None:
         """For choice when the best weights are the latest, as one copy then serves for both."""
-        now = time.perf_counter()
-        self.longest_step = wait = max(self.longest_step, now - self.stepped_at)
-        if step.measure_on:
-            if self.run.best.step == step.number:
+        run, is_due, now = self.run, self.schedule.is_due, time.perf_counter()
+        self.durations[is_due(run.step)].append(now - self.stepped_at)
+        wait = min(self.durations[is_due(run.step + 1)], default=0)
+        if is_due(run.step):
+            if run.best_step == run.step:
                 wait = max(wait, now - self.measured_at)
             self.measured_at = now
         due = now + wait + self.next_save - self.saved_at > SAVE_WITHIN_SECONDS
-        if (due or self.interrupted) and step.number != self.schedule.total:
-            self.save()
+        if (due or self.interrupted) and run.step != self.schedule.total:
+            why_not = self.save() if run.history and run.step >= run.saves_from else run.why_again
             self.saved_at = now
             # Twice, as the best weights may join it. The cap leaves a very slow disk time to train.
             self.next_save = min(2 * (time.perf_counter() - now), SAVE_WITHIN_SECONDS / 3)
             if self.interrupted:
-                raise KeyboardInterrupt(f"Saved at step {step.number}. Run it again to go on.")
+                then = f"It would start again, as {why_not}" if why_not else "Run it again to go on"
+                raise KeyboardInterrupt(f"Saved at step {max(run.step, run.saves_from)}. {then}.")
         self.stepped_at = time.perf_counter()
 
-    def objects(self) -> dict[str, Any]:
-        loop = {f"loop.{name}": value for name, value in self.loop_variables.items()}
-        return stateful({**self.also_keep, **self.caller.f_locals, **loop}, self.model)
+    def unsaved(self) -> list[Any]:
+        files = {ROOT / name for name in self.run.code.edited}
+        if not files or self.run.code.in_kernel:
+            return []
+        modules = {
+            name: module
+            for name, module in sys.modules.copy().items()
+            if Path(vars(module).get("__file__") or "").resolve() in files
+        }
+        saved = [*self.objects.values(), *self.model.state_dict(keep_vars=True).values()]
+        return list(unsaved_values([self.model, *modules.values()], set(map(id, saved)), modules))
 
-    def state(self) -> dict[str, Any]:
-        state = {"objects": {name: state_of(thing) for name, thing in self.objects().items()}}
-        if self.run.edits.training:  # an edited loop may carry gradients into the next step
-            parameters = self.model.named_parameters()
-            state["gradients"] = {name: p.grad for name, p in parameters if p.grad is not None}
-        return state
+    def why_not_resumable(self) -> str:
+        code, batches = self.run.code, self.schedule.batches
+        loop = [name for name in code.edited if name.startswith(DECIDING) and name not in CALLED]
+        if code.in_kernel:
+            return "a cell has changed the code"
+        if loop and self.run.outcome:
+            return f"{loop[0]} is edited, and may depend on the run's length"
+        if loop and self.keep is None:
+            return f"{loop[0]} is edited, and Autosave has no keep={{...}} to name the loop's state"
+        if self.run.step and batches.epochs != max(1, math.ceil(batches.taken / len(batches))):
+            return "the loop does not take its batches epoch by epoch from schedule.batches"
+        if self.unsaved() != self.unsaved_at_first:
+            return "your edit keeps something that changes in training and is not in state_dict()"
+        return ""
 
-    def save(self) -> None:
-        run = self.run
+    def save(self) -> str:
+        """Returns why the run could not go on from here, if it could not."""
+        run, model = self.run, self.model
+        if not run.best_weights:  # early stopping has been taken out
+            run.keep_as_best(model, run.step)
+        run.final_weights = uncompiled(model).state_dict()
         if run.outcome == DIVERGED:
-            run.final_weights, run.resume = run.best_weights, {}
-        else:
-            run.final_weights = weights_of(self.model)
-            can_go_on = run.outcome in (None, COMPLETE)
-            run.resume = (self.last_state or self.state()) if can_go_on else {}
-        if run.outcome == COMPLETE:
-            run.resume |= self.best_before_the_end
+            run.final_weights = run.best_weights
+        why_not = self.why_not_resumable() if run.outcome in (None, COMPLETE) else "it has ended"
+        run.resume = {"why_not": why_not} if why_not else self.state()
         run.seconds = time.perf_counter() - self.began
         run.save()
         run.resume = {}
+        return why_not
+
+    def state(self) -> dict[str, Any]:
+        # A loop of one's own may carry gradients into the next step.
+        gradients = [] if self.keep is None else [p.grad for p in self.model.parameters()]
+        return {
+            "objects": {name: state_of(thing) for name, thing in self.objects.items()},
+            "gradients": state_of(gradients),
+            "batches": self.batches_by_step,
+            "before_the_end": self.before_the_end,
+        }
 
     def resume(self) -> None:
-        run, model = self.run, self.model
-        with rehearsing(self.steps.gi_frame.f_globals, with_gradients=bool(run.edits.training)):
-            for number in range(1, run.step + 1):
-                self.advance(number)
-                self.schedule.step(number)
-        getattr(model, "_orig_mod", model).load_state_dict(run.final_weights)
-        for name, thing in self.objects().items():
-            if name in run.resume["objects"]:
-                restore(thing, run.resume["objects"][name])
-        for name, parameter in model.named_parameters():
-            gradient = run.resume.get("gradients", {}).get(name)
-            parameter.grad = None if gradient is None else gradient.to(parameter.device)
+        run, device = self.run, self.model.device
+        self.batches_by_step = run.resume["batches"]
+        self.schedule.skip(self.batches_by_step, {row.step for row in run.history})
+        uncompiled(self.model).load_state_dict(run.final_weights)
+        for name, thing in self.objects.items():
+            restore(thing, run.resume["objects"][name], device)
+        gradients = expanded(run.resume.get("gradients", []), device)
+        for parameter, gradient in zip(self.model.parameters(), gradients, strict=False):
+            parameter.grad = gradient
         run.final_weights, run.resume = {}, {}

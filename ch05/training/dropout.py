@@ -11,7 +11,7 @@ from functools import cache, partial
 from itertools import accumulate
 
 from ch05.speed.devices import draws_ahead, has_the_books_dropout
-from ch05.speed.mode import autograd_is_watched
+from ch05.speed.mode import tensors_are_recomputed
 
 import numpy as np
 import torch
@@ -63,9 +63,12 @@ def first_dropped_word(p: float) -> int:
     return bisect_left(range(2**31 - 1), True, key=lambda w: bool(np.float32(w) * scale >= keep))
 
 
-def is_recomputed() -> bool:
-    """Activation checkpointing runs a layer a second time, and needs the same masks then."""
-    return autograd_is_watched() or torch._C._current_graph_task_id() != -1
+def needs_pytorchs_own() -> bool:
+    """Activation checkpointing runs a layer a second time, and needs the same masks then.
+    `torch.func` has rules of its own for randomness."""
+    backward_pass = getattr(torch._C, "_current_graph_task_id", lambda: -1)
+    transformed = getattr(torch._C, "_are_functorch_transforms_active", lambda: False)
+    return tensors_are_recomputed() or transformed() or backward_pass() != -1
 
 
 class BookDropout:
@@ -81,7 +84,9 @@ class BookDropout:
     def drop(self, layer: nn.Dropout, x: Tensor) -> Tensor:
         if not layer.training or not 0 < layer.p < 1 or not x.numel():
             return F.dropout(x, layer.p, layer.training, layer.inplace)
-        if not torch.is_grad_enabled() or is_recomputed():  # those repeat PyTorch's own stream
+        if torch.compiler.is_compiling():  # the stream is counted in Python, outside any graph
+            return torch.compiler.disable(self.drop)(layer, x)
+        if not torch.is_grad_enabled() or needs_pytorchs_own():
             return F.dropout(x, layer.p, True, layer.inplace)
         if has_the_books_dropout(x.device) and not self.resumed:  # its own stream starts at 0
             self.offset += x.numel()

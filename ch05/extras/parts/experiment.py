@@ -14,7 +14,6 @@ from typing import Any
 from ch05.errors import require
 from ch05.extras.parts.jobs import Curve, Job, run_all
 from ch05.extras.parts.recipe import Recipe
-from ch05.files.gutenberg import fingerprint
 from ch05.files.paths import runs_folder
 from ch05.files.writing import replacing
 from ch05.loader import Windows
@@ -22,24 +21,14 @@ from ch05.settings import Settings
 from ch05.show.cli import pick_device
 from ch05.show.flags import Flags, settings_from
 from ch05.show.report import Report
-from ch05.training.corpus import Corpus, load_corpus
-from ch05.training.definitions import definitions, digest
-from ch05.training.edits import present_edits
-from ch05.training.folders import text_label
-from ch05.training.schedule import validation_windows
+from ch05.storage.code import bare, digest, present_code, release, require_as_imported
+from ch05.storage.folders import text_label
+from ch05.text.corpus import Corpus, load_corpus
 
 import torch
 from torch import Tensor
 
 OTHER_NOVELS = ["36", "159", "5230"]
-# What decides a kept result, besides the question that it answers.
-CODE = [
-    ("ch05.03_train", "training_steps"),
-    ("ch05.03_train", "make_optimizer"),
-    ("ch05.extras.parts.jobs", "Job"),
-    ("ch05.training.pretrained", "load_gpt2"),
-    ("ch05.evaluation", "cross_entropy"),
-]
 
 
 def experiment_flags(doc: str | None, more_text: bool = False, seeds: int = 0) -> Flags:
@@ -72,7 +61,9 @@ class Experiment:
         device, corpus = pick_device(args.device), load_corpus(args.text, args.encoding)
         corpus.require_enough_for(settings)
         report.about(corpus)
-        if edited := present_edits().of_weights:
+        report.code = present_code("ch05/extras/", "ch05/models/")
+        require_as_imported(report.code)
+        if edited := report.code.edited:
             report.say(f"You have edited {', '.join(edited)}. No row comes from other code.")
         return cls(report, corpus, device, range(settings.seed, settings.seed + seeds), args.effort)
 
@@ -84,12 +75,8 @@ class Experiment:
         return more.ids
 
     @cached_property
-    def code(self) -> str:
-        return digest(repr([(name, digest(source)) for name, source in definitions(CODE).items()]))
-
-    @cached_property
     def validation(self) -> Windows:
-        return validation_windows(self.corpus, Settings())
+        return self.corpus.validation_windows(Settings.context_length)
 
     @property
     def folder(self) -> Path:
@@ -98,8 +85,11 @@ class Experiment:
     def result_file(self, question: object, *tokens: Tensor) -> Path:
         """Each result has a file of its own, so an interrupted script goes on where it stopped."""
         data = hashlib.sha256(b"|".join(ids.numpy().tobytes() for ids in tokens)).hexdigest()
+        sources = [bare(text) for name, text in release()[1].items() if "/extras/" in name]
         return (
-            self.folder / "results" / f"{fingerprint(f'{question} {data} {self.code}')[:16]}.json"
+            self.folder
+            / "results"
+            / f"{digest((question, data, self.report.code.digest, sources))}.json"
         )
 
     def curves(self, rows: list[tuple[Tensor, Recipe]], windows: Windows) -> list[list[Curve]]:

@@ -1,31 +1,51 @@
 """A `GPT` as a folder that Hugging Face's `transformers` loads as GPT-2."""
 
 import json
+import sys
+from contextlib import suppress
+from dataclasses import fields
 from pathlib import Path
+from types import ModuleType
 
-from ch05.errors import require
+from ch05.errors import UserError, require
 from ch05.files.hub import gpt2_file
 from ch05.files.tokenizer import get_tokenizer
-from ch05.files.writing import is_ours, write_if_ours
+from ch05.files.writing import replacing
 from ch05.gpt import GPT
-from ch05.training.edits import present_edits
-from ch05.training.pretrained import their_name, turned
+from ch05.models.pretrained import in_other_layout, their_name
+from ch05.storage.code import release
+from ch05.storage.probe import agree, outputs
 
+import torch
 from safetensors.torch import save
 
 FILES = ("config.json", "model.safetensors", "vocab.json", "merges.txt")
 
 
 def require_room(folder: Path) -> None:
-    edited = ", ".join(present_edits().model)
-    require(not edited, f"transformers has no model with your edit of {edited}. Leave out --export")
-    require(not folder.is_file(), f"{folder} is a file. --export needs a folder")
+    require(not folder.is_file(), f"{folder} is a file. An export needs a folder")
+    config = folder / FILES[0]
+    is_ours = config.exists() and config.read_bytes().startswith(b'{\n  "model_type": "gpt2"')
     for path in (folder / name for name in FILES):
-        require(is_ours(path), f"{path} is not ours to replace. Use another --export folder")
+        require(is_ours or not path.exists(), f"{path} is not ours to replace. Use another folder")
+
+
+def require_unedited(model: GPT) -> None:
+    """`transformers` has the model as we released it, so that one must give the same logits."""
+    released = sys.modules["released_gpt"] = ModuleType("released_gpt")
+    exec(release()[1]["ch05/gpt.py"], vars(released))
+    cfg = {field.name: getattr(model.cfg, field.name) for field in fields(released.GPTConfig)}
+    plain, ids = released.GPT(released.GPTConfig(**cfg)), torch.arange(64)
+    with suppress(RuntimeError):  # other layers
+        plain.load_state_dict(model.state_dict())
+        if agree(outputs(plain, ids), outputs(model, ids)):
+            return
+    raise UserError("transformers has no model with your edits, so it cannot be exported")
 
 
 def export(model: GPT, folder: Path) -> None:
     require_room(folder)
+    require_unedited(model)
     cfg, end = model.cfg, get_tokenizer().eot_token
     config = {
         "model_type": "gpt2",
@@ -42,11 +62,12 @@ def export(model: GPT, folder: Path) -> None:
     } | dict.fromkeys(["embd_pdrop", "attn_pdrop", "resid_pdrop"], cfg.dropout)
     weights = {
         "lm_head.weight" if name == "head.weight" else f"transformer.{their_name(name)}": (
-            turned(name, tensor.detach()).cpu().contiguous()
+            in_other_layout(name, tensor.detach()).cpu().contiguous()
         )
         for name, tensor in model.named_parameters()  # a tied head is not listed
     }
     contents = [json.dumps(config, indent=2).encode(), save(weights, {"format": "pt"})]
     contents += [gpt2_file(name).read_bytes() for name in FILES[2:]]
     for name, data in zip(FILES, contents, strict=True):
-        write_if_ours(folder / name, data)
+        with replacing(folder / name) as file:
+            file.write(data)

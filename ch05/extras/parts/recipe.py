@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from importlib import import_module
 from itertools import islice
 from typing import Any, cast
 
@@ -12,6 +11,7 @@ from ch05.extras.parts.vocabulary import SeenVocabulary
 from ch05.gpt import Attention
 from ch05.loader import make_loader
 from ch05.settings import Settings
+from ch05.storage.probe import chapter
 from ch05.training.dropout import BookDropout
 from ch05.training.schedule import BOOK_STEPS
 
@@ -19,9 +19,6 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
-
-# An import statement cannot name a module that starts with a digit.
-chapter = import_module("ch05.03_train")
 
 
 @dataclass(frozen=True)
@@ -64,7 +61,7 @@ class QuickDropout(BookDropout):
         return torch.from_numpy(pairs.view(np.int32)[:size]).bitwise_and_(0x7FFFFFFF)
 
 
-class Loader:
+class DisguisedBatches:
     """`make_loader` over classes. Each epoch disguises other tokens, and may shift the windows."""
 
     def __init__(self, ids: Tensor, vocabulary: SeenVocabulary, recipe: Recipe) -> None:
@@ -91,7 +88,7 @@ def train(ids: Tensor, recipe: Recipe, device: torch.device) -> Iterator[tuple[i
     model = SmallGPT(settings.model_config(), vocabulary, recipe.hints).to(device)
     if device.type == "cpu":
         QuickDropout(model, settings.seed)
-    optimizer = chapter.make_optimizer(model, settings)
+    optimizer = chapter().make_optimizer(model, settings)
     for module in model.modules():
         if isinstance(module, Attention) and not recipe.attention_dropout:
             module.dropout.p = 0
@@ -100,9 +97,9 @@ def train(ids: Tensor, recipe: Recipe, device: torch.device) -> Iterator[tuple[i
         AveragedModel(model, multi_avg_fn=get_ema_multi_avg_fn(decay)) if recipe.average else None
     )
 
-    loader = Loader(ids, vocabulary, recipe)
+    loader = DisguisedBatches(ids, vocabulary, recipe)
     epochs = math.ceil(recipe.steps / max(1, len(loader) - recipe.shift_windows))
-    steps = chapter.training_steps(model, optimizer, loader, epochs)
+    steps = chapter().training_steps(model, optimizer, loader, epochs)
     for step, _ in enumerate(islice(steps, recipe.steps), start=1):
         if average:
             average.update_parameters(model)

@@ -1,28 +1,38 @@
 """The text of a run: its tokens, split into training and validation."""
 
+import math
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
 
-from ch05.errors import require
+from ch05.errors import DownloadError, require
 from ch05.files.gutenberg import BOOK_SHA256, TIME_MACHINE, book_path, fingerprint
 from ch05.files.paths import SAMPLE
-from ch05.files.text import MAX_BYTES, TOO_LARGE, read_text, split_books
+from ch05.files.text import MAX_BYTES, TOO_LARGE, detect_encoding, read_bytes
 from ch05.files.tokenizer import decode, encode
-from ch05.loader import split
+from ch05.loader import Windows, load_book, make_windows, split
 from ch05.sampling import entropy
 from ch05.settings import Settings
-from ch05.training.repeats import without_repeats
+from ch05.text.repeats import without_repeats
 
+import torch
 from torch import Tensor
 
 BOOK_PROMPT = "The Time Traveller"
 BOOK_CHARACTERS = range(170_000, 190_000)  # of any edition
 TEXT_SUFFIXES = {".txt", ".text", ".md"}
+MEASURED_TOKENS = 46_080  # the validation text of ten novels. It keeps an evaluation short
+
+
+def evenly_spaced(windows: Windows, tokens: int = MEASURED_TOKENS) -> Windows:
+    """About this many tokens' worth of the windows at most."""
+    x, y = windows
+    stride = math.ceil(x.numel() / tokens)
+    return x[::stride], y[::stride]
 
 
 def unigram_entropy(ids: Tensor) -> float:
@@ -30,19 +40,32 @@ def unigram_entropy(ids: Tensor) -> float:
     return entropy(ids.bincount() / len(ids))
 
 
+def plain_windows(ids: Tensor, length: int) -> Windows:
+    """For judging a model, so with the true next tokens whatever `make_windows` has become."""
+    spans = ids.unfold(0, length + 1, length)
+    return evenly_spaced((spans[:, :-1], spans[:, 1:]))
+
+
 @dataclass(frozen=True, eq=False)
 class Corpus:
     name: str
-    ids: Tensor
+    ids: Tensor  # the training tokens, and then the validation tokens
+    boundary: int | None = None  # between them, once `split` has drawn it
     notes: tuple[str, ...] = ()  # what the reader should know of how it was read
 
     @property
     def train(self) -> Tensor:
-        return split(self.ids)[0]
+        return self.ids[: self.boundary] if self.boundary else split(self.ids)[0]
 
     @property
     def val(self) -> Tensor:
-        return split(self.ids)[1]
+        return self.ids[self.boundary :] if self.boundary else split(self.ids)[1]
+
+    def validation_windows(self, context_length: int) -> Windows:
+        return evenly_spaced(make_windows(self.val, context_length))
+
+    def stored(self) -> dict[str, object]:
+        return {"name": self.name, "ids": self.ids.int(), "boundary": self.boundary}
 
     @cached_property
     def text(self) -> str:
@@ -55,6 +78,11 @@ class Corpus:
     @property
     def is_book(self) -> bool:
         return self.fingerprint == BOOK_SHA256
+
+    @property
+    def is_novel(self) -> bool:
+        """In any edition, and however an edited `load_book` reads it."""
+        return self.name == f"pg{TIME_MACHINE}.txt" or self.is_book
 
     @property
     def is_other_edition(self) -> bool:
@@ -120,10 +148,10 @@ def load_corpus(
     books, notes = [], []
     for source, path in located:
         is_readers = path.is_relative_to(Path(source).expanduser())
-        text, read_as = read_text(path, encoding if is_readers else None)
+        read_as = (is_readers and encoding) or detect_encoding(read_bytes(path))
         if read_as.lower() not in ("ascii", "utf-8", "utf-8-sig"):
             notes.append(f"{path.name} was read as {read_as}. If that is wrong, give --encoding.")
-        books += [(path.name, book) for book in split_books(text)]
+        books.append((path.name, load_book(path, read_as)))
 
     earlier = [apart_from.text] if apart_from else []
     kept = without_repeats(earlier + [book for _, book in books])[len(earlier) :]
@@ -131,4 +159,16 @@ def load_corpus(
         if rest != book:
             how_much = f"{len(book) - len(rest):,} characters of" if rest else "a text in"
             notes.append(f"Left out, as a repeat of an earlier text: {how_much} {file}.")
-    return Corpus(name, encode("\n\n".join(filter(None, kept))), tuple(dict.fromkeys(notes)))
+    train, val = split(encode("\n\n".join(filter(None, kept))))
+    return Corpus(name, torch.cat([train, val]), len(train), tuple(dict.fromkeys(notes)))
+
+
+def corpus_or_sample(sources: Sequence[str], encoding: str | None) -> Corpus:
+    """So that a first run has something to learn from, even with no network."""
+    try:
+        return load_corpus(sources, encoding)
+    except DownloadError as error:
+        if list(sources) != [str(TIME_MACHINE)]:
+            raise
+        note = f"The novel is missing: {error}. This is the sample story instead."
+        return replace(load_corpus(["sample"]), notes=(note,))

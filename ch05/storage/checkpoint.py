@@ -4,18 +4,18 @@ import hashlib
 import time
 import zipfile
 from pathlib import Path
-from typing import Any
 
 from ch05.errors import UserError, require
+from ch05.files.text import reading
 from ch05.files.writing import remove, replacing
+from ch05.storage.upgrades import Stored, from_format_1, from_format_2
 
 import torch
 
-FORMAT, VERSION = "ch05", 2
+FORMAT, VERSION = "ch05", 3
 # Two files, so that training again leaves the finished run whole until there is a new one.
 FINISHED, UNFINISHED = "finished.pt", "unfinished.pt"
 BEST = "unfinished.best-{}.pt"
-Stored = dict[str, Any]
 
 
 class Damaged(UserError):
@@ -73,7 +73,7 @@ def write_file(path: Path, stored: Stored, spare: Path | None = None) -> None:
     try:
         with replacing(path, spare) as file:
             torch.save(stored | stamp, file)
-    except (OSError, RuntimeError) as error:  # torch reports a failed write as either
+    except (UserError, RuntimeError) as error:  # torch reports a failed write as either
         raise UserError(
             f"could not write {path}. Is the disk full? Earlier checkpoints are intact: "
             "make room and repeat the command"
@@ -85,7 +85,7 @@ def read(path: Path, whole: bool = True) -> Stored:
     damaged = Damaged(
         f"{path} is damaged, or is not a ch05 checkpoint. --restart sets it aside and trains again"
     )
-    with path.open("rb") as file:
+    with reading(path) as file:
         try:
             # torch.load does not verify the checksums that torch.save writes.
             require(not whole or zipfile.ZipFile(file).testzip() is None, "a wrong checksum")
@@ -94,27 +94,14 @@ def read(path: Path, whole: bool = True) -> Stored:
             raise damaged from error
     if not isinstance(stored, dict) or stored.pop("format", None) != FORMAT:
         raise damaged
-    version = stored.pop("version", None)
-    require(version in (1, VERSION), f"{path} needs a newer release of ch05")
+    version = stored.get("version")
+    require(version in (1, 2, VERSION), f"{path} needs a newer release of ch05")
     if whole and isinstance(stored["best_weights"], str):
         apart = path.with_name(stored["best_weights"])
         if not apart.exists():
             raise Damaged(f"{path} needs {apart.name} beside it. --restart trains again")
         stored["best_weights"] = read(apart)["best_weights"]
-    return from_format_1(stored, path) if version == 1 else stored
-
-
-def from_format_1(stored: Stored, path: Path) -> Stored:
-    resume = {}
-    if stored["resume"]:
-        s = stored["settings"]
-        per_block = s["n_heads"] * s["context_length"] + 2 * s["emb_dim"]
-        per_step = (
-            s["batch_size"] * s["context_length"] * (s["emb_dim"] + s["n_layers"] * per_block)
-        )
-        resume["objects"] = {
-            "optimizer": {"state": stored["resume"]["optimizer"]},
-            "dropout": {"offset": stored["step"] * per_step},
-        }
-    restarted = not stored["outcome"] and path.with_name(FINISHED).exists()
-    return stored | {"resume": resume, "edits": {}, "restarted": restarted, "saved_at": 0.0}
+    if version == 1:
+        stored = from_format_1(stored, path.with_name(FINISHED).exists())
+        stored["saved_at"] = path.stat().st_mtime
+    return stored if version == VERSION else from_format_2(stored)

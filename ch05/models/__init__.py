@@ -1,0 +1,1 @@
+"""Models besides the chapter's: those that only count, and OpenAI's GPT-2."""

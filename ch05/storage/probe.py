@@ -1,0 +1,45 @@
+"""Do these weights belong to the present model? Ask it, and compare with what the run stored."""
+
+import sys
+from importlib import import_module
+from pathlib import Path
+from types import ModuleType
+
+from ch05.gpt import GPT, evaluating
+from ch05.speed import faster
+
+import torch
+from torch import Tensor
+
+ROUNDING = 1e-5  # between devices, as a share of the largest logit
+
+
+def chapter() -> ModuleType:
+    """03_train.py, once only. An import statement cannot name a module that starts with a digit."""
+    script = sys.modules["__main__"]
+    is_running = Path(getattr(script, "__file__", "")).name == "03_train.py"
+    return script if is_running else import_module("ch05.03_train")
+
+
+def uncompiled(model: GPT) -> GPT:
+    return getattr(model, "_orig_mod", model)
+
+
+@faster
+def chosen_logits(model: GPT, idx: Tensor, tokens: Tensor) -> Tensor:
+    return model(idx)[..., tokens]
+
+
+def outputs(model: GPT, ids: Tensor) -> Tensor:
+    """Logits on one window, twice over, as an edit may have made them random."""
+    window = ids[: model.cfg.context_length].to(model.device)
+    with evaluating(model):
+        return torch.cat([chosen_logits(model, window[None], window[:32]) for _ in range(2)]).cpu()
+
+
+def agree(stored: Tensor, present: Tensor, rounding: float = ROUNDING) -> bool:
+    allowed = rounding * stored.abs().max().clamp(min=1) + 3 * stored.diff(dim=0).abs().max()
+    if stored.shape != present.shape:
+        return False
+    error = stored - present  # softmax ignores its mean, where most of the rounding goes
+    return bool((error - error.mean(dim=-1, keepdim=True)).abs().max() <= allowed)
