@@ -11,7 +11,8 @@ from ch05.show.cli import script
 from ch05.show.flags import Flags, settings_from
 from ch05.show.report import Report
 from ch05.show.terminal import quoted
-from ch05.text.corpus import Corpus, load_corpus, unigram_entropy
+from ch05.text.corpus import Corpus, entropy_of_counts
+from ch05.text.reading import load_corpus
 
 
 def main(report: Report, corpus: Corpus, settings: Settings) -> None:
@@ -37,17 +38,23 @@ def main(report: Report, corpus: Corpus, settings: Settings) -> None:
         "Distinct training tokens": len(corpus.train.unique()),
     }
     rows = [(name, report.number("data", name, count)) for name, count in counts.items()]
-    entropy = report.number("data", "Unigram entropy", unigram_entropy(corpus.ids), 2)
-    report.table("The text", ["", "Count"], [*rows, ("Unigram entropy (nats)", entropy)])
+    name = "Entropy of the token counts"
+    rows.append((name, report.number("data", name, entropy := entropy_of_counts(corpus.ids), 2)))
+    report.table("The text", ["", "Count"], rows)
+    report.say(
+        f"A token is {len(corpus.text) / len(corpus.ids):.1f} characters on average, and a model "
+        f"that knew only how often each occurs here would have a loss of {entropy:.2f}, their "
+        "entropy."
+    )
     report.aside("The chapter's count of distinct tokens is that of the training split.")
 
     # A window's target is the same text, shifted by one token.
     x, y = next(iter(train_loader))  # each (B, T)
-    report.heading(f"The first batch holds {len(x)} windows of {length} tokens. Its first window:")
-    report.say(f"input:  {quoted(spell(x[0]))}\n")
-    report.say(f"target: {quoted(spell(y[0]))}")
     rows = [(quoted(spell(x[0, : t + 1])), quoted(spell(y[0, t]))) for t in range(min(6, length))]
-    report.table("Every position is a prediction", ["After", "Predict"], rows)
+    report.table("The start of the first batch (\\n is a line break)", ["After", "Predict"], rows)
+    report.say(
+        f"Every position is a prediction: {len(x)} windows of {length} tokens make {y.numel():,}."
+    )
 
 
 if __name__ == "__main__":

@@ -21,11 +21,12 @@ from ch05.show.training_tables import show_results, show_start
 from ch05.speed.devices import batch_device, fused
 from ch05.storage.opening import open_run
 from ch05.storage.run import Run
-from ch05.text.corpus import load_corpus
+from ch05.text.reading import load_corpus
 from ch05.text.samples import greedy_text
 from ch05.training.autosave import Autosave
 from ch05.training.dropout import BookDropout
 from ch05.training.schedule import Schedule
+from ch05.training.unused import zero_unused_rows
 
 import torch
 from torch import Tensor
@@ -66,6 +67,8 @@ def train(report: Report, run: Run, model: GPT) -> None:
     train_loader = make_loader(
         ids, settings.context_length, settings.batch_size, shuffle=True, seed=settings.seed
     )
+    if settings.zero_unused:  # for --quick
+        zero_unused_rows(model, ids)
     optimizer = make_optimizer(model, settings)
     schedule = Schedule(run, train_loader)
     dropout = BookDropout(model, settings.seed)  # the masks that the author's Mac drew
@@ -105,7 +108,7 @@ def command() -> None:
         corpus = load_corpus(args.text, args.encoding)
         with open_run(corpus, settings, args.run, args.restart) as run:
             main(report, run, device)
-            report.say(f'\nNext: python ch05/04_overfitting.py --run "{run.folder}"')
+            report.note("Next: python ch05/04_overfitting.py --run last")
 
 
 if __name__ == "__main__":

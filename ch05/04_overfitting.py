@@ -1,8 +1,10 @@
-"""What did the model learn after step 250? Its training windows, and little else.
+"""What did the model learn after its best step? Its training windows, and little else.
 
 python ch05/04_overfitting.py
 python ch05/04_overfitting.py --quick
 """
+
+from itertools import product, takewhile
 
 from ch05.evaluation import accuracy, perplexity, token_losses
 from ch05.files.tokenizer import spell
@@ -36,28 +38,50 @@ def longest_copy(sample: str, source: str) -> str:
     return longest
 
 
+def what_changed(measure: str, figures: dict[tuple[str, str], float]) -> str:
+    train, val = (
+        figures["final", text] - figures["best", text] for text in ("training", "validation")
+    )
+    if train == val == 0:
+        return "The best weights are the final ones: this run has not overfitted."
+    said = (
+        f"After the best step, {measure} changed by {train:+,.1f} on the training text and by "
+        f"{val:+,.1f} on unseen text"
+    )
+    if measure == "accuracy" and val > 0:
+        return f"{said}: unlike in the chapter, its top guess still improved there."
+    is_worse = val < 0 if measure == "accuracy" else val > 0
+    return said + (": what it went on to learn does harm there." if is_worse else ".")
+
+
 def show_the_gap(report: Report, run: Run, best: GPT, final: GPT) -> None:
     """The same measures on text that the model trained on, and on text that it did not."""
     texts = {
         "training": evenly_spaced(make_windows(run.corpus.train, run.settings.context_length)),
         "validation": run.validation_windows,
     }
-    accuracies, perplexities, passages = [], [], {}
-    for name, model, step in (("best", best, run.best.step), ("final", final, run.final_step)):
-        label = f"Step {step} ({name})"
-        accuracies.append([label])
-        perplexities.append([label])
-        for text, (x, y) in texts.items():
-            key, losses = f"{name}, {text}", token_losses(model, x, y)
-            unsure = perplexity(losses.mean().item())
-            accuracies[-1].append(report.number("accuracy", key, 100 * accuracy(model, x, y), 1))
-            perplexities[-1].append(report.number("perplexity", key, unsure, int(unsure < 100)))
-            middle = len(y) // 2
-            passages[f"{label}, {text} text"] = y[middle, :PASSAGE], losses[middle, :PASSAGE]
+    hits, unsure, passages = {}, {}, {}
+    weights = {"best": (best, run.best.step), "final": (final, run.final_step)}
+    for (name, (model, step)), (text, (x, y)) in product(weights.items(), texts.items()):
+        losses, middle = token_losses(model, x, y), len(y) // 2
+        hits[name, text] = 100 * accuracy(model, x, y)
+        unsure[name, text] = perplexity(losses.mean().item())
+        passages[f"Step {step} ({name}), {text} text"] = (
+            y[middle, :PASSAGE],
+            losses[middle, :PASSAGE],
+        )
 
-    columns = ["Weights", "Training text", "Validation text"]
-    report.table("How often the top prediction is the next token (%)", columns, accuracies)
-    report.table("Perplexity", columns, perplexities)
+    for group, title, figures in (
+        ("accuracy", "How often the top prediction is the next token (%)", hits),
+        ("perplexity", "Perplexity: as unsure as a choice among this many tokens", unsure),
+    ):
+        cells = {k: report.number(group, ", ".join(k), v, int(v < 100)) for k, v in figures.items()}
+        rows = [
+            [f"Step {s} ({w})", *(cells[w, text] for text in texts)]
+            for w, (_, s) in weights.items()
+        ]
+        report.table(title, ["Weights", "Training text", "Validation text"], rows)
+        report.say(what_changed(group, figures))
     picture = save(plot_token_losses(passages), run.folder / "token_losses.png")
     report.picture("Each token shaded by its loss", picture)
 
@@ -68,9 +92,12 @@ def show_recital(report: Report, corpus: Corpus, model: GPT) -> None:
     prompt, rest = corpus.ids[start : start + 32], corpus.ids[start + 32 :]
     continuation = generate(model, prompt[None].to(model.device), RECITED)[0, len(prompt) :]
     report.heading("Can the final model recite its training text?")
-    report.say(f"[prompt] {quoted(spell(prompt))}")
+    report.quote(f"[prompt] {quoted(spell(prompt))}")
     report.text("memorisation", spell(continuation), inline=True)
-    report.say(f"[the text goes on] {quoted(spell(rest[:RECITED]))}")
+    report.quote(f"[the text goes on] {quoted(spell(rest[:RECITED]))}")
+    pairs = zip(continuation.tolist(), rest.tolist(), strict=False)
+    right = sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], pairs))
+    report.say(f"It recites {right} of the next {RECITED} tokens before it strays.")
 
 
 def show_copying(report: Report, corpus: Corpus, model: GPT) -> None:
@@ -78,8 +105,8 @@ def show_copying(report: Report, corpus: Corpus, model: GPT) -> None:
     copied = longest_copy(sample.removeprefix(corpus.prompt), corpus.text)
     length = report.number("copying", "Longest copied stretch", len(copied))
     report.heading("Does it copy?")
-    report.say(f"[60 greedy tokens] {quoted(sample)}")
-    report.say(f"Longest stretch that is in the text: {quoted(copied)}, characters: {length}")
+    report.quote(f"[60 greedy tokens] {quoted(sample)}")
+    report.say(f"Its longest stretch from the text is {quoted(copied)}, of length {length}.")
     report.aside("Rounding differs between machines, and one near-tie can change all that follows.")
 
 
@@ -90,6 +117,7 @@ def main(report: Report, run: Run, device: torch.device) -> None:
     show_the_gap(report, run, best, final)
     show_recital(report, run.corpus, final)
     show_copying(report, run.corpus, final)
+    report.end(run, "step-4")
 
 
 if __name__ == "__main__":

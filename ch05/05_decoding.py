@@ -7,7 +7,7 @@ The filters themselves are in sampling.py, and the loop is `generate` in gpt.py.
 """
 
 from ch05.errors import require
-from ch05.evaluation import next_logits
+from ch05.evaluation import next_logits, perplexity
 from ch05.files.tokenizer import encode, get_tokenizer, spell, speller
 from ch05.sampling import Decoding, entropy
 from ch05.show.cli import script
@@ -33,6 +33,9 @@ def show_top_8(report: Report, logits: Tensor, prompt: str) -> list[str]:
     cells = report.numbers("top-8", "", names, probs, 4)
     title = f"The likeliest tokens after {quoted(prompt[-60:])}"
     report.table(title, ["Token", "Probability"], zip(names, cells, strict=True))
+    report.say(
+        f"These eight hold {probs.sum():.0%}, and {len(logits) - 8:,} others share the rest."
+    )
     return names
 
 
@@ -47,30 +50,41 @@ def main(report: Report, run: Run, weights: str = "best") -> None:
     report.heading("Greedy: always the top token")
     report.text("greedy", greedy_text(model, prompt))
 
-    three, rows = [2.0, 1.0, 0.1], []
+    three, rows, tops = [2.0, 1.0, 0.1], [], []
     for temperature in (0.5, 1.0, 2.0):
         probs = Decoding(temperature).probabilities(torch.tensor(three))
         cells = report.numbers("three-logits", f"T={temperature}, ", three, probs, 4)
         rows.append([temperature, *cells])
-    report.table("Temperature, on three logits", ["T", *map(str, three)], rows)
+        tops.append(probs.max())
+    columns = ["Temperature", *(f"Logit {logit}" for logit in three)]
+    report.table("Probabilities from three logits", columns, rows)
+    report.say(
+        f"As the temperature rises, the top share goes from {tops[0]:.0%} to {tops[-1]:.0%}."
+    )
 
-    rows, top = [], logits.topk(3).indices
+    rows, top, entropies = [], logits.topk(3).indices, []
     for temperature in TEMPERATURES:
         probs = Decoding(temperature).probabilities(logits)
         cells = report.numbers("temperature", f"T={temperature}, ", names, probs[top], 3)
-        flatness = report.number("entropy", f"T={temperature}", entropy(probs), 2)
+        entropies.append(entropy(probs))
+        flatness = report.number("entropy", f"T={temperature}", entropies[-1], 2)
         rows.append([temperature, *cells, flatness])
-    report.table("Temperature, on the model", ["T", *names, "Entropy (nats)"], rows)
+    report.table("The same on the model", ["Temperature", *names, "Entropy"], rows)
+    report.say(
+        f"Entropy measures the spread: it goes from that of {perplexity(entropies[0]):,.0f} "
+        f"equally likely tokens to that of {perplexity(entropies[-1]):,.0f}."
+    )
 
-    report.heading("Samples: temperature alone, then with top-k, then with top-p")
+    report.heading("Samples: temperature (T) alone, then with top-k, then with top-p")
     top_p = [Sampler(Decoding(heat, top_p=TOP_P), seed) for heat in (0.5, 1.0) for seed in (1, 2)]
     for sampler in BOOK_SAMPLERS + top_p:
         report.text(str(sampler), sampler.text(model, prompt))
         report.say()
 
-    cuts = plot_next_token(logits, prompt, TEMPERATURES, TOP_K, TOP_P)
+    cuts = plot_next_token(logits, prompt, TEMPERATURES, [(TOP_K, None), (None, TOP_P)])
     name = "next_token.png" if weights == "best" else "next_token_final.png"
     report.picture("What each filter cuts away", save(cuts, run.folder / name))
+    report.end(run, f"step-5-{weights}")
 
 
 def own_sample(
@@ -88,6 +102,7 @@ def own_sample(
     require(prompt, "the prompt is empty: give at least one token to continue")
     require(tokens >= 1, "--tokens must be at least 1")
     sampler, model = Sampler(Decoding(temperature, top_k, top_p), seed), run.model_with(weights)
+    report.begin(f"A sample of your own, from the {weights} weights", compare=False)
     report.reading(run)
     if prompt.endswith(" "):
         report.say("Hint: a word's token carries the space before it. Try without the last space.")
@@ -101,10 +116,12 @@ def own_sample(
         report.write(spell_next(int(token)))
         return int(token) == get_tokenizer().eot_token  # the end of a document
 
-    sampler.extend(model, encode(prompt)[None], tokens, until=show)
-    report.say(spell_next(None) + "\n")
-    cuts = plot_next_token(logits, prompt, [temperature], top_k or TOP_K, top_p or TOP_P)
-    report.picture("What each filter cuts away", save(cuts, run.folder / "own_prompt.png"))
+    ids = sampler.extend(model, encode(prompt)[None], tokens, until=show)
+    report.note(spell_next(None) + "\n")
+    report.remember(f"[{sampler}] {spell(ids)}")
+    cuts = plot_next_token(logits, prompt, [temperature], [(top_k, top_p)])
+    report.picture("The next token", save(cuts, run.folder / "own_prompt.png"))
+    report.end(run, "your-sample")
 
 
 if __name__ == "__main__":

@@ -15,7 +15,7 @@ from ch05.show.comparison import show_runs
 from ch05.show.flags import Flags, settings_from
 from ch05.storage.opening import open_run
 from ch05.storage.probe import chapter
-from ch05.text.corpus import corpus_or_sample, load_corpus
+from ch05.text.reading import corpus_or_sample, load_corpus
 
 
 def command() -> None:

@@ -38,7 +38,7 @@ def main(report: Report, run: Run, names: list[str]) -> None:
         report.heading(f"== {name}. The chapter says: {claim} ==")
         finding = CLAIMS[name](run)
         report.table("Measured", finding.columns, finding.rows)
-        report.say(f"Rule: {finding.rule}.", style="dim")
+        report.say(finding.rule, style="dim")
         report.say(f"Verdict: it {finding.verdict}: {finding.summary}.", style="bold")
         if finding.picture:
             report.picture("Picture", save(finding.picture, run.folder / f"claim_{name}.png"))

@@ -1,7 +1,7 @@
 """Everything that decides a training run's result. The defaults are the chapter's."""
 
 import math
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any
 
 from ch05.errors import require
@@ -34,7 +34,10 @@ class Settings:
     n_layers: int = setting(4, "transformer blocks")
     n_heads: int = setting(4, "attention heads in a block")
     tie_weights: bool = setting(False, "use the token embedding as the output head too")
-    eval_every: int = setting(10, "steps between evaluations, on a text as long as the novel")
+    zero_unused: bool = setting(False, "start the head at zero for tokens that training never sees")
+    eval_every: int = setting(
+        10, "steps between evaluations; as in the book, it changes the order of the batches"
+    )
     curve_tokens: int = setting(46_080, "training tokens that an evaluation measures, at most")
     pretrained: bool = False  # start from GPT-2's weights
     preset: str = ""  # the entry of PRESETS that these settings started from
@@ -75,13 +78,14 @@ class Settings:
 
 PRESETS = {
     "": Settings(),
-    # The chapter's whole story in about a minute. Steps end it, so any text takes as long.
+    # The chapter's whole story in seconds. Steps end it, so any text takes as long.
     "quick": Settings(
         preset="quick",
         emb_dim=32,
         n_layers=1,
         context_length=64,
-        lr=0.01,
+        lr=0.005,
+        zero_unused=True,
         epochs=1000,
         max_steps=350,
         curve_tokens=4096,
@@ -102,3 +106,16 @@ PRESETS = {
         curve_tokens=1024,
     ),
 }
+
+
+def settings_with(preset: str, given: dict[str, Any]) -> Settings:
+    """A preset, with these of its settings changed."""
+    types = {setting.name: setting.type for setting in fields(Settings)}
+    for name in given:
+        require(name in types, f"there is no setting {name}. Choose from {', '.join(types)}")
+    changes: dict[str, Any] = {
+        name: float(v) if types[name] is float else v for name, v in given.items()
+    }
+    if "epochs" in changes:
+        changes.setdefault("max_steps", PRESETS[""].max_steps)  # a preset's limit would hide it
+    return replace(PRESETS[preset], **changes)

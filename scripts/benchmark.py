@@ -31,7 +31,7 @@ from ch05.show.cli import pick_device, script
 from ch05.show.flags import Flags, settings_from
 from ch05.show.report import Report
 from ch05.storage.run import Run
-from ch05.text.corpus import load_corpus
+from ch05.text.reading import load_corpus
 
 import contestants
 import torch
@@ -159,7 +159,8 @@ class Benchmark:
         from ch05.lab.panels import CrossEntropy
 
         self.run.keep_as_best(contestants.chapter.new_model(self.run.settings), 0)
-        explorer = Explorer(replace(self.run, final_weights=self.run.best_weights))
+        explorer = Explorer()
+        explorer.follow(replace(self.run, final_weights=self.run.best_weights))
         text, next_token = self.run.corpus.text, explorer.next_token
 
         def alternate(widget: Any, *values: object) -> None:

@@ -11,8 +11,17 @@ from ch05.files.writing import replacing
 from ch05.show.cli import script
 from ch05.show.flags import Flags
 from ch05.show.plots import plot_overlay, render, save
-from ch05.storage.folders import resolve
-from ch05.storage.history import read_history
+from ch05.storage.checkpoint import checkpoints
+from ch05.storage.folders import read_run, resolve
+from ch05.storage.history import Evaluation, read_history
+
+
+def history_of(run: Path) -> list[Evaluation]:
+    """From the checkpoint if there is one, as a CSV may have been saved again since."""
+    if checkpoints(folder := resolve(run)):
+        return read_run(folder, with_weights=False).history
+    return read_history(run if run.is_file() else folder / "history.csv")
+
 
 if __name__ == "__main__":
     with script() as report:
@@ -31,12 +40,9 @@ if __name__ == "__main__":
             not args.output or args.output.suffix.lower() in (".png", ".svg", ".pdf"),
             f"--output must end in .png, .svg or .pdf, and {args.output} does not",
         )
-        histories = {
-            str(run): read_history(run if run.is_file() else resolve(run) / "history.csv")
-            for run in args.runs
-        }
+        histories = {str(run): history_of(run) for run in args.runs}
         canvas = plot_overlay(histories)
         if args.output:
             with replacing(args.output) as file:
                 file.write(render(canvas, args.output.suffix[1:]))
-        report.say(f"Saved {args.output or save(canvas, runs_folder() / 'losses.png')}")
+        report.note(f"Saved {args.output or save(canvas, runs_folder() / 'losses.png')}")

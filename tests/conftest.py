@@ -5,7 +5,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from ch05.files import gutenberg
 from ch05.files.paths import data_folder
 from ch05.show import cli
-from ch05.text.corpus import load_corpus
+from ch05.text.reading import load_corpus
 
 import pytest
 from helpers import TINY, Checkout, run_script

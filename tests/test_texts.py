@@ -8,7 +8,8 @@ from ch05.files.paths import SAMPLE
 from ch05.files.text import MAX_BYTES, strip_gutenberg
 from ch05.files.tokenizer import encode
 from ch05.loader import load_book
-from ch05.text.corpus import Corpus, load_corpus
+from ch05.text.corpus import Corpus
+from ch05.text.reading import load_corpus
 
 import pytest
 from helpers import ROOT, refusal, run_script

@@ -41,7 +41,7 @@ def loops(run: Run) -> Finding:
         + [("Control: the text itself", f"{own:.1%}")],
         grade(shares[0] - own, 0.2, 0.05),
         f"{shares[0]:.0%} of greedy phrases are repeats, and {own:.0%} of the text's",
-        "holds if greedy text repeats 20 points more than the text itself",
+        "The claim holds if greedy text has 20 percentage points more repeats than the text.",
         chart(
             f"Repetition in {TEXTS} texts of {OPENING + LENGTH} tokens",
             "temperature (0 is greedy)",
@@ -72,8 +72,11 @@ def tail(run: Run) -> Finding:
         [(how, f"{masses[how]:.1%}", f"{shares[how]:.1%}") for how in masses]
         + [("Control: the validation text", "", f"{new:.1%}")],
         grade(share, 1 / 6, 1 / 20),
-        f"at T=1, one draw in {1 / share:.0f} is an unused token" if share else "at T=1, none is",
-        "holds if one draw in 6 is, at T=1; in part if one in 20",
+        f"at temperature 1, one draw in {1 / share:.0f} is an unused token"
+        if share
+        else "no draw is an unused token",
+        "The claim holds if, at temperature 1, one draw in 6 is a token that training never "
+        "saw. It holds in part if one in 20 is.",
         chart(
             "Draws of tokens that the training text never uses",
             "temperature",
@@ -104,5 +107,5 @@ def seeds(run: Run) -> Finding:
         rows,
         grade(shares[0] - shares[1], 0.1, 0.03),
         f"{shares[0]:.0%} of their tokens are shared, against {shares[1]:.0%}",
-        "holds if one seed shares 10 points more than two",
+        "The claim holds if samples with one seed share 10 percentage points more of their tokens.",
     )

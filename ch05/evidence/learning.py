@@ -13,7 +13,8 @@ from ch05.loader import Windows, make_loader, make_windows
 from ch05.settings import PRESETS, Settings
 from ch05.storage.probe import chapter
 from ch05.storage.run import Run
-from ch05.text.corpus import evenly_spaced, unigram_entropy
+from ch05.text.corpus import entropy_of_counts, evenly_spaced
+from ch05.training.unused import zero_unused_rows
 
 import torch
 from torch import Tensor
@@ -42,6 +43,7 @@ def models_at(
     """The model after each of these steps of the chapter's loop, unless it diverges first."""
     settings = small_settings(run, **changes)
     model = chapter().new_model(settings)
+    zero_unused_rows(model, run.corpus.train)
     loader = make_loader(run.corpus.train, settings.context_length, settings.batch_size, True)
     losses = chapter().training_steps(model, make_optimizer(model, settings), loader, steps[-1])
     yield model
@@ -85,15 +87,15 @@ def gradient(run: Run) -> Finding:
     found = [measured(name, p, int(grads[p].abs().argmax())) for name, p in chosen]
     name, weights = chosen[0]
     found.append(
-        measured(f"Control: the idlest in {name}", weights, int(grads[weights].abs().argmin()))
+        measured(f"Control: the smallest in {name}", weights, int(grads[weights].abs().argmin()))
     )
     error = max(abs(grad - nudge) / max(abs(grad), abs(nudge), 1e-4) for _, grad, nudge in found)
     return Finding(
-        ["A weight in", ".grad", "Change in loss / nudge"],
+        ["The largest gradient in", "By backward()", "By nudging the weight"],
         [(name, f"{grad:.8f}", f"{nudge:.8f}") for name, grad, nudge in found],
         HOLDS if error < 1e-4 else WRONG,
-        f"they differ by {error:.0e} of their size at most",
-        "holds if every pair agrees to one part in 10,000",
+        f"they agree to {-math.log10(max(error, 1e-16)):.0f} digits",
+        "The claim holds if the two ways agree to one part in 10,000.",
     )
 
 
@@ -124,7 +126,7 @@ def zero_grad(run: Run) -> Finding:
         ],
         HOLDS if max(abs(added - 2), abs(cleared - 1)) < 1e-3 else WRONG,
         f"two passes give {added:.2f} times the gradient",
-        "holds if a second pass doubles the gradient, and does not after zero_grad",
+        "The claim holds if a second backward pass doubles the gradient, unless it is cleared.",
         chart(
             "Training with and without clearing the gradients",
             "step",
@@ -152,7 +154,7 @@ def adamw(run: Run) -> Finding:
         rows,
         grade(plain - adam, 0.1, 0),
         f"{shown(adam)} against {shown(plain)}, each at its best rate",
-        "holds if AdamW is ahead by 0.1",
+        "The claim holds if AdamW's loss is lower by 0.1.",
         chart("Two optimizers from the same start", "step", "training loss (nats per token)", best),
     )
 
@@ -174,11 +176,11 @@ def frequencies(run: Run) -> Finding:
     return Finding(
         ["", "Step", "Distance from the counts", "Training loss"],
         [(name, steps[i], f"{distances[i]:.2f}", f"{losses[i]:.2f}") for name, i in moments.items()]
-        + [("The counts themselves", "", "0", f"{unigram_entropy(run.corpus.ids):.2f}")],
+        + [("The counts themselves", "", "0", f"{entropy_of_counts(run.corpus.ids):.2f}")],
         HOLDS if near and moves_on else PARTLY if distances[closest] < 0.4 else WRONG,
-        f"at step {steps[closest]}, its predictions are {1 - distances[closest]:.0%} the counts",
-        "distance is the share of a prediction that lies elsewhere than in the counts; "
-        "holds if it falls below 0.2 and then rises by 0.1",
+        f"at step {steps[closest]}, it is {distances[closest]:.2f} from the frequencies",
+        "Distance runs from 0, for predicting exactly the text's token frequencies, to 1. "
+        "The claim holds if it falls below 0.2 and then rises by 0.1.",
         chart(
             "How far are the early predictions from the text's token frequencies?",
             "step",

@@ -46,7 +46,8 @@ def confidence(run: Run) -> Finding:
         f"confidence exceeds accuracy by {100 * gaps[1]:.1f} points, up from {100 * gaps[0]:.1f}"
         if overfitted
         else "this run has not overfitted",
-        "holds if that gap grows by 3 points from the best weights to the final ones",
+        "Confidence is the probability that it gives its top guess. The claim holds if its lead "
+        "over accuracy grows by 3 percentage points after the best step.",
         chart(
             "Is the model right as often as it is sure? On validation text",
             "probability that it gives its top token",
@@ -73,7 +74,8 @@ def memory(run: Run) -> Finding:
         + [("Control: validation", f"{unseen:.1%}")],
         grade(1 - kept, 0.75, 0.25) if lead > 0.05 else UNTESTED,
         f"{scores[0]:.0%} in place, {min(scores):.0%} at the worst shift, {unseen:.0%} unseen",
-        "holds if a shift takes three quarters of its lead over validation, in part if a quarter",
+        "It guesses better on training windows than on unseen text. The claim holds if shifting "
+        "the windows takes away three quarters of that lead, and in part if a quarter.",
         chart(
             "What the final model remembers when the windows move",
             f"tokens by which the {length}-token windows are shifted",

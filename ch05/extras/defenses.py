@@ -16,7 +16,7 @@ from ch05.extras.parts.recipe import Recipe
 from ch05.files.paths import runs_folder
 from ch05.models.counts import KneserNey
 from ch05.show.cli import script
-from ch05.show.plots import BLUE, figure, save
+from ch05.show.plots import VALIDATION, figure, save
 from ch05.storage.folders import all_runs
 
 import torch
@@ -37,8 +37,8 @@ def plot(rows: dict[str, list[float]]) -> "Figure":
     with figure() as canvas:
         axes = canvas.subplots()
         for place, losses in enumerate(rows.values()):
-            axes.plot([min(losses), max(losses)], [place, place], "|-", color=BLUE)
-            axes.plot(mean(losses), place, "o", color=BLUE)
+            axes.plot([min(losses), max(losses)], [place, place], "|-", color=VALIDATION)
+            axes.plot(mean(losses), place, "o", color=VALIDATION)
             label = f"{mean(losses):.3f}"
             axes.annotate(
                 label, (max(losses), place), (8, 0), textcoords="offset points", va="center"

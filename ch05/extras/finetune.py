@@ -10,7 +10,7 @@ from pathlib import Path
 
 from ch05.errors import require
 from ch05.evaluation import token_losses
-from ch05.extras.parts.export import export, require_room
+from ch05.extras.export import export, require_room
 from ch05.extras.parts.vocabulary import spellings
 from ch05.gpt import GPTConfig
 from ch05.models.pretrained import load_gpt2
@@ -22,7 +22,8 @@ from ch05.storage.code import present_code
 from ch05.storage.opening import open_run
 from ch05.storage.probe import chapter
 from ch05.storage.run import Run
-from ch05.text.corpus import Corpus, load_corpus
+from ch05.text.corpus import Corpus
+from ch05.text.reading import load_corpus
 from ch05.text.samples import Sampler
 
 import torch
@@ -78,4 +79,4 @@ if __name__ == "__main__":
             if args.export:
                 export(run.model_with("best"), args.export)
                 report.say(f"\nExported to {args.export}")
-            report.say(f'\nNext: python ch05/05_decoding.py --run "{run.folder}" --prompt "I"')
+            report.note('\nNext: python ch05/05_decoding.py --run last --prompt "I"')

@@ -10,12 +10,13 @@ from typing import TYPE_CHECKING
 
 from ch05.errors import require
 from ch05.evaluation import cross_entropy
-from ch05.extras.parts.experiment import Experiment, experiment_flags, keep, kept, summary
+from ch05.experiments.workers import keep, kept
+from ch05.extras.parts.experiment import Experiment, experiment_flags, summary
 from ch05.extras.parts.laws import compute_optimal, entry_loss, hoffmann_loss, training_flops
 from ch05.extras.parts.recipe import BEST
 from ch05.models.pretrained import load_gpt2
 from ch05.show.cli import script
-from ch05.show.plots import BLUE, GREY, draw_level, figure, save
+from ch05.show.plots import GREY, VALIDATION, draw_level, figure, save
 from ch05.show.report import Report
 
 import torch
@@ -61,7 +62,7 @@ def plot(losses: dict[int, float], gpt2_loss: float) -> "Figure":
         axes = canvas.subplots()
         sizes, fit = list(losses), f"fit: {scale:.1f} D^{exponent:.3f}"
         axes.plot(sizes, [scale * size**exponent for size in sizes], "--", color=GREY, label=fit)
-        axes.plot(sizes, list(losses.values()), "o", color=BLUE, label="measured")
+        axes.plot(sizes, list(losses.values()), "o", color=VALIDATION, label="measured")
         draw_level(axes, gpt2_loss, "GPT-2")
         axes.set(
             xscale="log", xlabel="training tokens, D", ylabel="validation loss (nats per token)"

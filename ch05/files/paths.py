@@ -9,9 +9,13 @@ INSTALLED = (PACKAGE / "sample.txt").exists()  # only a wheel has the sample in 
 SAMPLE = PACKAGE / "sample.txt" if INSTALLED else ROOT / "data" / "sample.txt"
 
 
+def expanded(path: str | Path) -> Path:
+    return Path(os.path.expanduser(path))  # noqa: PTH111 - Path's own raises for an unknown user
+
+
 def folder(name: str, variable: str) -> Path:
     home = Path.cwd() if INSTALLED else ROOT
-    return Path(os.environ.get(variable) or home / name).expanduser()
+    return expanded(os.environ.get(variable) or home / name)
 
 
 def data_folder() -> Path:

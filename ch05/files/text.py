@@ -1,6 +1,7 @@
 """From a file to the text that its author wrote."""
 
 import re
+import unicodedata
 from pathlib import Path
 from typing import BinaryIO
 
@@ -38,6 +39,7 @@ HEADER = re.compile(
     re.MULTILINE,
 )
 LICENCE_END = re.compile(r"hear\s+about\s+new\s+eBooks\.(?:\s*\*+ END: FULL LICENSE \*+)?")
+OLD_LICENCE = re.compile(r"\s*+(?:.+\n){0,5}?.*(?:should be named|Project Gutenberg|SMALL PRINT)")
 LAST_MENTION = re.compile(r"(?s:.*)Project\s+Gutenberg.*(?:\n.+)*", re.IGNORECASE)
 BOILERPLATE = 25_000  # characters in a header or a licence, at most
 
@@ -74,7 +76,7 @@ def decode_text(data: bytes, name: str, encoding: str | None = None) -> str:
         is_one = re.match(signature, text[:10_000], re.IGNORECASE)
         require(not is_one, f"{name} is {kind}. Save it as plain text first")
     require(encoding and "\0" not in text, f"{name} is not plain text")
-    return re.sub(r"\r\n?", "\n", text)
+    return unicodedata.normalize("NFC", re.sub(r"\r\n?", "\n", text))
 
 
 def reading(path: Path) -> BinaryIO:
@@ -113,6 +115,8 @@ def without_licence(text: str, header_follows: bool) -> str:
     *_, marker = END.finditer(text)
     closing = marker[0].rfind("***")
     rest = text[marker.start() + closing + 3 if closing > 9 else marker.end() :]
+    if OLD_LICENCE.match(rest) and "SMALL PRINT" in rest and len(rest) < BOILERPLATE:
+        return ""  # its last line is the one that ends the oldest headers, so it was split there
     rest = without_header(rest) if header_follows else rest
     if "Project Gutenberg" in rest[:1000] and (licence := LAST_MENTION.match(rest, 0, BOILERPLATE)):
         return rest[licence.end() :]

@@ -1,16 +1,21 @@
 """GPT-2's tokenizer."""
 
 import codecs
+import re
 from collections.abc import Callable
 from functools import cache
 
 from ch05.files.hub import SHA256, gpt2_file
 
+import numpy as np
 import tiktoken
 import torch
 from tiktoken.load import data_gym_to_mergeable_bpe_ranks
 from tiktoken_ext.openai_public import ENDOFTEXT, r50k_pat_str
 from torch import Tensor
+
+# A long text goes in pieces, to spare memory. No token spans the end of a word.
+PIECE = re.compile(r"(?s).{250000,}?\S(?=[ \n])|.+")
 
 
 @cache
@@ -27,17 +32,28 @@ def get_tokenizer() -> tiktoken.Encoding:
 
 def encode(text: str) -> Tensor:
     """Token ids. An "<|endoftext|>" in the text is the one token that GPT-2 has for it."""
-    return torch.tensor(get_tokenizer().encode(text, allowed_special="all"), dtype=torch.long)
+    pieces = (piece[0].encode(errors="replace").decode() for piece in PIECE.finditer(text))
+    ids = [get_tokenizer().encode_to_numpy(piece, allowed_special="all") for piece in pieces]
+    return torch.from_numpy(np.concatenate([np.empty(0, np.int64), *ids]))
 
 
 def decode(ids: Tensor) -> str:
     """As the book prints text, with U+FFFD for a part of a character."""
-    return get_tokenizer().decode(ids.flatten().tolist())
+    pieces = (get_tokenizer().decode_bytes(piece.tolist()) for piece in ids.flatten().split(2**18))
+    return b"".join(pieces).decode(errors="replace")
+
+
+def bytes_of(token: int) -> bytes:
+    """A vocabulary that is padded to a round size has ids that the tokenizer lacks."""
+    tokenizer = get_tokenizer()
+    return (
+        tokenizer.decode_single_token_bytes(token) if token <= tokenizer.eot_token else b"<|pad|>"
+    )
 
 
 def spell(ids: Tensor) -> str:
     """With a part of a character as its bytes, such as \\xe5, so that two such tokens differ."""
-    return get_tokenizer().decode(ids.flatten().tolist(), errors="backslashreplace")
+    return b"".join(map(bytes_of, ids.flatten().tolist())).decode(errors="backslashreplace")
 
 
 def speller() -> Callable[[int | None], str]:
@@ -46,7 +62,7 @@ def speller() -> Callable[[int | None], str]:
     decoder = codecs.getincrementaldecoder("utf-8")(errors="backslashreplace")
 
     def spell_next(token: int | None) -> str:
-        data = b"" if token is None else get_tokenizer().decode_single_token_bytes(token)
+        data = b"" if token is None else bytes_of(token)
         return decoder.decode(data, final=token is None)
 
     return spell_next

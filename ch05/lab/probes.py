@@ -5,7 +5,7 @@ from typing import Any
 
 from ch05.errors import require
 from ch05.evaluation import last_logits
-from ch05.gpt import GPT, evaluating
+from ch05.gpt import GPT, count_parameters, evaluating
 from ch05.speed import faster, worked_out
 
 import torch
@@ -14,6 +14,8 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 GUESSES = 3
+PAGE = 256  # tokens at most
+PAGE_WORK = 13_000_000_000  # multiplications, which take about a fifth of a second
 
 
 @faster
@@ -21,18 +23,29 @@ def all_logits(model: GPT, idx: Tensor) -> Tensor:
     return worked_out(model(idx))
 
 
-def surprises(model: GPT, ids: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """For each token but the first: its loss, the model's guesses and their probabilities."""
-    parts, length = [], model.cfg.context_length
+def page_starts(model: GPT, tokens: int) -> list[int]:
+    """And the text's end. Past the first window each token needs a window of its own, so a larger
+    model gets shorter pages."""
+    length = model.cfg.context_length
+    size = min(max(PAGE_WORK // (length * count_parameters(model.blocks)), 4), PAGE)
+    starts = [0]
+    while starts[-1] < tokens:
+        starts.append(min(max(starts[-1] + size, min(starts[-1] + PAGE, length + 1)), tokens))
+    return starts
+
+
+def surprises(model: GPT, ids: Tensor, start: int, end: int) -> tuple[Tensor, Tensor, Tensor]:
+    """For these tokens, given all that fits before each: its loss, the guesses, their chances."""
+    length, logits = model.cfg.context_length, []
     with evaluating(model):
-        for x, y in zip(ids[:-1].split(length), ids[1:].split(length), strict=True):
-            log_probs = all_logits(model, x[None])[0].log_softmax(dim=-1)
-            top = log_probs.topk(GUESSES)
-            parts.append(
-                (F.nll_loss(log_probs, y, reduction="none"), top.indices, top.values.exp())
-            )
-    losses, guesses, probs = map(torch.cat, zip(*parts, strict=True))
-    return losses, guesses, probs
+        if start <= length:
+            logits.append(all_logits(model, ids[None, : min(end - 1, length)])[0, start - 1 :])
+        if end - 1 > length:
+            windows = ids[max(start - length, 1) : end - 1].unfold(0, length, 1)
+            logits += [last_logits(model, batch) for batch in windows.split(max(1, 4096 // length))]
+    log_probs = torch.cat(logits).log_softmax(dim=-1)
+    top = log_probs.topk(GUESSES)
+    return F.nll_loss(log_probs, ids[start:end], reduction="none"), top.indices, top.values.exp()
 
 
 class WatchingAttention(TorchFunctionMode):

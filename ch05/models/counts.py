@@ -1,12 +1,16 @@
 """Models that only count: the yardsticks for any network's loss."""
 
+import math
+
 from ch05.gpt import GPTConfig
+from ch05.text.corpus import Corpus, plain_windows
 
 import torch
 from torch import Tensor
 
 V = GPTConfig.vocab_size
 DISCOUNT = 0.75
+COUNTED_TOKENS = 2_000_000  # the last ones before the validation text
 
 
 def look_up(keys: Tensor, values: Tensor, wanted: Tensor) -> Tensor:
@@ -61,3 +65,10 @@ class KneserNey:
 
     def loss(self, x: Tensor, y: Tensor) -> float:
         return -self.probabilities(x, y).log().mean().item()
+
+
+def yardsticks(corpus: Corpus, context_length: int) -> tuple[float, float, float]:
+    """The validation losses of guessing evenly, of unigram counts and of trigram counts."""
+    windows, counted = plain_windows(corpus.val, context_length), corpus.train[-COUNTED_TOKENS:]
+    unigram, trigram = (KneserNey(counted, min(n, len(counted))).loss(*windows) for n in (1, 3))
+    return math.log(V), unigram, trigram

@@ -5,6 +5,7 @@ import os
 import re
 import signal
 import sys
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout, suppress
 from pathlib import Path
@@ -19,9 +20,7 @@ from ch05.storage.code import present_code
 
 import torch
 
-NO_MEMORY = re.compile(
-    r"DefaultCPUAllocator: (can't allocate|not enough)|MPS backend out of memory"
-)
+NO_MEMORY = re.compile(r"DefaultCPUAllocator: (can't allocate|not enough)|std::bad_alloc")
 
 
 def pick_device(name: str | None = None) -> torch.device:
@@ -81,8 +80,15 @@ def script() -> Iterator[Report]:
         with suppress(OSError):
             print(f"\nStopped. {interruption}", file=sys.stderr, flush=True)
         sys.exit(130)
-    except RuntimeError as error:
-        no_memory = isinstance(error, torch.OutOfMemoryError) or NO_MEMORY.search(str(error))
-        if no_memory and not present_code().edited:  # in edited code, it may well be a wrong shape
-            fail("out of memory. Use a smaller --batch-size, --context-length or model")
-        raise
+    except (RuntimeError, MemoryError) as error:
+        smaller = "a smaller --batch-size, --context-length, model or --text"
+        advice = f"out of memory. Use {smaller}"
+        if isinstance(error, torch.OutOfMemoryError) or "MPS backend out of memory" in str(error):
+            advice = (
+                f"the GPU is out of memory. --device cpu keeps the book's numbers; or use {smaller}"
+            )
+        elif not isinstance(error, MemoryError) and not NO_MEMORY.search(str(error)):
+            raise
+        if present_code().edited:  # it may well be a wrong shape
+            traceback.print_exc()
+        fail(advice)

@@ -1,29 +1,27 @@
-"""A run's loss beside others: models that only count, the run it came from, and all the rest."""
+"""A run's loss beside others: models that only count, the unedited run, and all the rest."""
 
-import math
+import time
 
 from ch05.files.paths import runs_folder
-from ch05.gpt import GPTConfig
-from ch05.models.counts import KneserNey
-from ch05.settings import PRESETS
+from ch05.models.counts import yardsticks
 from ch05.show.plots import plot_overlay, save
 from ch05.show.report import Report
 from ch05.show.terminal import one_line
-from ch05.storage.folders import all_runs
-from ch05.storage.run import DIVERGED, Run
-
-COUNTED_TOKENS = 2_000_000  # the last ones before the validation text
+from ch05.storage.folders import all_runs, departures, find_baseline
+from ch05.storage.run import Run
 
 
-def advice(run: Run, loss: float, unigram: float, trigram: float) -> str:
-    if run.outcome == DIVERGED or run.is_diverging:
-        return "No: training diverged, and ended worse than it began. Try a tenth of this --lr."
+def advice(run: Run, unigram: float, trigram: float) -> str:
+    if run.findings:
+        return "No. First see to what is named above."
+    if run.corpus.caveat:
+        return "That cannot be told on this text."
     if run.best.step == run.step:
         longer = "--max-steps" if run.step == run.settings.max_steps else "--epochs"
-        return f"It was still falling. To train on, repeat with a larger {longer} and this --run."
-    if loss > unigram:
+        return f"It was still falling. To train on, repeat with a larger {longer} and --run last."
+    if run.best.cross_entropy > unigram:
         return "No: token frequencies alone do better. Try another --lr, or a longer text."
-    if loss > trigram:
+    if run.best.cross_entropy > trigram:
         return (
             "Yes: on one short text a GPT beats token frequencies but not trigrams, and then "
             "overfits. Try more --text, a higher --weight-decay, or extras/finetune.py."
@@ -32,83 +30,60 @@ def advice(run: Run, loss: float, unigram: float, trigram: float) -> str:
 
 
 def show_yardsticks(report: Report, run: Run) -> None:
-    windows, train = run.validation_windows, run.corpus.train
-    counted = train[-COUNTED_TOKENS:]
-    unigram, trigram = (KneserNey(counted, min(n, len(counted))).loss(*windows) for n in (1, 3))
-    loss = run.best.val_loss
+    uniform, unigram, trigram = yardsticks(run.corpus, run.settings.context_length)
     losses = {
-        "Uniform: knows nothing": math.log(GPTConfig.vocab_size),
-        "Unigram: counts tokens": unigram,
-        "Trigram: counts runs of three": trigram,
-        "This run's best weights": loss,
+        "Uniform: all tokens are equally likely": uniform,
+        "Unigram: how often each token came up in training": unigram,
+        "Trigram: what followed the last two tokens in training": trigram,
+        "This run's best weights": run.best.cross_entropy,
     }
     rows = [(name, f"{value:.3f}") for name, value in losses.items()]
-    report.table("Is my loss normal?", ["On the same validation windows", "Cross-entropy"], rows)
-    if abs(loss - run.best.val_loss) > 0.001:
-        report.say(f"The curves show your batch_loss, which is {run.best.val_loss:.3f} there.")
-    report.say(advice(run, loss, unigram, trigram))
+    report.table("Is my loss normal?", ["Predicting by", "Validation cross-entropy"], rows)
+    if abs(run.best.cross_entropy - run.best.val_loss) > 0.001:
+        report.say(f"The curves show your own loss, which is {run.best.val_loss:.3f} there.")
+    report.findings(run, again=True)
+    report.advise(advice(run, unigram, trigram))
 
 
-def changes(run: Run, other: Run) -> list[tuple[str, object, object]]:
-    """What differs: its name, how `other` has it, and how `run` has it."""
-    found: list[tuple[str, object, object]] = [
-        (name, getattr(other.settings, name), value)
-        for name, value in run.settings.changes_from(other.settings).items()
-    ]
-    if run.code.edited:
-        found.append(("code", "unedited", "edited"))
-    return found
-
-
-def departures(run: Run) -> int:
-    return len(run.settings.changes_from(PRESETS[run.settings.preset])) + bool(run.code.edited)
-
-
-def find_parent(run: Run) -> Run | None:
-    """Of the unedited code's finished runs on this text, the closest to this one."""
-    relatives = [
-        other
-        for home in {runs_folder().resolve(), run.folder.resolve().parent}
-        for other in all_runs(home)
-        if other.outcome and not other.code.edited and other.corpus.val.equal(run.corpus.val)
-        if other.settings.preset == run.settings.preset and changes(run, other)
-    ]
-    return min(
-        (other for other in relatives if departures(other) <= departures(run)),
-        key=lambda other: (len(changes(run, other)), departures(other), -other.saved_at),
-        default=None,
-    )
-
-
-def show_beside_parent(report: Report, run: Run) -> None:
+def show_beside_baseline(report: Report, run: Run) -> None:
     if not departures(run):
         return
-    parent = find_parent(run)
-    if parent is None:
-        report.say("\nTo compare with, train this text with no edits or changed settings too.")
-        return
-    rows = [
-        *changes(run, parent),
-        ("Best validation loss", *(f"{each.best.val_loss:.3f}" for each in (parent, run))),
-        ("At step", parent.best.step, run.best.step),
-    ]
-    report.table(f"Beside {one_line(parent.folder.name)}", ["", "That run", "This run"], rows)
-    if run.settings.context_length != parent.settings.context_length:
-        report.say("Each is measured on windows of its own length.")
-    histories = {f"That run, {parent.folder.name}": parent.history, "This run": run.history}
+    command = "python ch05/compare.py"
+    if (other := find_baseline(run)) is None:
+        return report.advise(f"\nTo see whether your change helps, over five seeds: {command}")
+    pair, changes = (other, run), run.settings.changes_from(other.settings)
+    rows = [(name, getattr(other.settings, name), value) for name, value in changes.items()]
+    rows += [("Code", "unedited", "edited")] * bool(run.code.edited)
+    rows.append(("Best validation cross-entropy", *(f"{r.best.cross_entropy:.3f}" for r in pair)))  # type: ignore[arg-type]
+    rows.append(("At step", other.best.step, run.best.step))
+    report.table(f"Beside {one_line(other.folder.name)}", ["", "That run", "This run"], rows)
+    gap = run.best.cross_entropy - other.best.cross_entropy
+    report.advise(
+        f"This run is {abs(gap):.3f} {'higher' if gap > 0 else 'lower'}, but that is one seed, and "
+        f"seeds differ too. For a verdict: {command}"
+    )
+    histories = {f"That run, {other.folder.name}": other.history, "This run": run.history}
     report.picture("Both curves", save(plot_overlay(histories), run.folder / "comparison.png"))
 
 
 def show_runs(report: Report) -> None:
-    for run in (runs := list(all_runs(runs_folder()))):
-        state = run.outcome or "unfinished"
-        code = f"edits: {', '.join(run.code.edited)}" if run.code.edited else "no edits"
-        present = " (the present code)" * (run.code.digest == report.code.digest)
-        report.say(one_line(run.folder.name), style="bold")
-        report.say(
-            f"  best {run.best.val_loss:.3f} at step {run.best.step}, "
-            f"last {run.history[-1].val_loss:.3f} at {run.history[-1].step}, "
-            f"{state}, {run.seconds:,.0f} s, {code}{present}"
+    rows = []
+    for run in sorted(all_runs(runs_folder()), key=lambda run: run.best.cross_entropy):
+        size = sum(file.stat().st_size for file in run.folder.iterdir() if file.is_file())
+        remarks = {
+            "unfinished": not run.outcome,
+            "has a fault": run.findings,
+            "repeats in validation": run.corpus.caveat,
+            "by its own loss": run.version < 3 and "training" in run.code.edited,
+            "present edit": run.code.edited and run.code.digest == report.code.digest,
+        }
+        cells = f"{run.best.cross_entropy:.3f}", run.best.step, f"{size / 1e6:,.0f}"
+        date = time.strftime("%Y-%m-%d %H:%M", time.localtime(run.saved_at))
+        rows.append(
+            (one_line(run.folder.name), *cells, date, ", ".join(filter(remarks.get, remarks)))
         )
-    if not runs:
-        report.say(f"There are no runs in {runs_folder()}. ch05/03_train.py makes one.")
+    if not rows:
+        return report.say(f"There are no runs in {runs_folder()}. ch05/03_train.py makes one.")
+    columns = ["Run", "Loss", "Step", "MB", "Saved", ""]
+    report.table(f"The runs in {runs_folder()}, by best validation cross-entropy", columns, rows)
+    report.say("Only losses on the same text compare. It is safe to delete a run's folder.")

@@ -15,15 +15,15 @@ from ch05.show.report import as_number, load_printed
 from ch05.show.terminal import one_line
 from ch05.storage.history import Evaluation, best_of
 from ch05.storage.run import Run
-from ch05.text.corpus import unigram_entropy
+from ch05.text.corpus import entropy_of_counts
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-# From Okabe and Ito's palette for colour blindness.
-BLUE, ORANGE, GREY = "#0072B2", "#E69F00", "#666666"
-COLOURS = [BLUE, ORANGE, "#000000", "#009E73", "#CC79A7", "#56B4E9", "#D55E00"]
+# From Okabe and Ito's palette for colour blindness. The first two mean nothing else anywhere.
+TRAINING, VALIDATION, GREEN, GREY = "#0072B2", "#E69F00", "#009E73", "#666666"
+COLOURS = ["#000000", GREEN, "#CC79A7", "#882255", "#999933"]
 MARKERS = "osD^vP"
 STYLE: dict[Any, bool] = {
     "text.parse_math": False,  # a "$" in a reader's book is a dollar sign
@@ -85,12 +85,12 @@ def plot_losses(run: Run) -> "Figure":
     steps, _, train, val, *_ = zip(*run.history, strict=True)
     with figure() as canvas:
         axes = canvas.subplots()
-        axes.plot(steps, train, "--", color=BLUE, label="training")
-        axes.plot(steps, val, color=ORANGE, linewidth=2, label="validation")
+        axes.plot(steps, train, "--", color=TRAINING, label="training")
+        axes.plot(steps, val, color=VALIDATION, linewidth=2, label="validation")
         best = f"best: {run.best.val_loss:.3f} at step {run.best.step}"
         axes.axvline(run.best.step, color=GREY, linewidth=0.8, linestyle="-.", label=best)
-        draw_level(axes, math.log(GPTConfig.vocab_size), "uniform")
-        draw_level(axes, unigram_entropy(run.corpus.ids), "unigram")
+        draw_level(axes, math.log(GPTConfig.vocab_size), "uniform guess")
+        draw_level(axes, entropy_of_counts(run.corpus.ids), "entropy of the\ntoken counts")
         if run.is_book:
             printed = load_printed()
             points = printed["untrained"].values | printed["loss"].values
@@ -130,4 +130,19 @@ def plot_overlay(histories: dict[str, list[Evaluation]]) -> "Figure":
         for axes in (whole, zoomed):
             axes.set(xlabel="step", ylabel="loss (nats per token)")
         canvas.legend(lines, labels, loc="outside lower center", fontsize="small")
+    return canvas
+
+
+def plot_seeds(sides: list[tuple[str, list[list[tuple[int, float]]]]]) -> "Figure":
+    with figure() as canvas:
+        axes = canvas.subplots()
+        for (name, curves), colour, marker in zip(sides, cycle(COLOURS), cycle(MARKERS)):
+            for curve in curves:
+                (line,) = axes.plot(*zip(*curve, strict=True), color=colour, linewidth=0.8)
+                line.set(marker=marker, markersize=4, markevery=max(1, len(curve) // 8))
+            line.set_label(short(name))
+        lowest = [min(loss for _, loss in curve) for _, curves in sides for curve in curves]
+        axes.set(xlabel="step", ylabel="validation cross-entropy", title="One line for each seed")
+        axes.set_ylim(min(lowest) - 0.05, max(lowest) + 0.5)
+        canvas.legend(loc="outside lower center", ncols=3)
     return canvas

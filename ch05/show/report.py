@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from ch05.show import markup
+from ch05.show.page import update_page
 from ch05.show.terminal import Terminal, one_line
 from ch05.storage.code import Code, present_code
 from ch05.storage.run import Run
@@ -14,12 +16,13 @@ from ch05.text.corpus import Corpus
 
 from torch import Tensor
 
-SAME, CLOSE, DIFFERENT = "=", "~", "!="
-LEGEND = "Ours on the left, the book's on the right: = same, ~ within tolerance, != different."
+SAME, CLOSE, DIFFERENT = range(3)
+SHOWN_LINES = 12  # of a patch
 
 
 @dataclass(frozen=True)
 class Group:
+    title: str
     values: dict[str, str]
     tolerance: float = 0.0
     may_differ: int = 0
@@ -48,41 +51,68 @@ class Report(Terminal):
         self.code = code or present_code()
         self.printed = load_printed()
         self.comparing = False
-        self.marks: dict[tuple[str, str], tuple[str, str]] = {}
+        self.marks: dict[tuple[str, str], tuple[int, str]] = {}
+        self.signs = ("=", "~", "!=") if self.console.options.ascii_only else ("✓", "≈", "≠")
+        self.said: set[str] = set()
 
     def begin(self, title: str, compare: bool) -> None:
-        self.comparing = compare and not self.code.edited
+        self.comparing, self.page = compare and not self.code.edited, []
         self.heading(f"== {title} ==")
         if self.comparing:
-            self.say(LEGEND, style="dim")
+            legend = "{} as in the book   {} close to the book's, which follows   {} differs"
+            self.say(legend.format(*self.signs), style="dim")
+
+    def end(self, run: Run, section: str) -> None:
+        self.note(f"\nAll this, in one file: {update_page(run, section, self.page)}")
+
+    def spelled(self, text: str) -> str:
+        """For text that names flags or commands, which a notebook spells otherwise."""
+        return text
+
+    def advise(self, text: str) -> None:
+        self.say(self.spelled(text))
 
     def about(self, corpus: Corpus) -> None:
         self.say(f"Text: {one_line(corpus.name)}")
         for note in corpus.notes:
             self.say(one_line(note))
-        if corpus.is_other_edition:
+        if corpus.is_other_edition and not self.code.edited:
             self.say("This is not the book's edition of the novel, so the numbers will differ.")
+
+    def edits(self) -> None:
+        if self.code.edited:
+            self.heading(one_line(f"You have edited {', '.join(self.code.edited)}:"))
+            lines = self.code.changed_lines
+            self.quote("\n".join(lines[:SHOWN_LINES] + ["..."] * (len(lines) > SHOWN_LINES)))
 
     def reading(self, run: Run) -> None:
         state = "" if run.outcome else f", unfinished at step {run.step}"
-        self.say(f"Run: {run.folder} (best step {run.best.step}{state})")
+        self.note(one_line(f"Run: {run.folder} (best step {run.best.step}{state})"))
         if run.code.digest != self.code.digest:
             edits = f"edits in {', '.join(run.code.edited)}" if run.code.edited else "no edits"
             self.say(one_line(f"It was trained by other code than the present, with {edits}."))
+        self.findings(run)
+
+    def findings(self, run: Run, again: bool = False) -> None:
+        for finding in filter(None, [*run.findings, run.corpus.caveat]):
+            if again or finding not in self.said:
+                self.said.add(finding)
+                self.advise(f"Warning: {finding}")
 
     def describe_evaluation(self, run: Run) -> str:
         row = run.history[-1]
         return (
             f"step {row.step:4}  epoch {row.epoch:2}  training {row.train_loss:6.3f}  "
             f"validation {row.val_loss:6.3f}  {row.seconds:5.0f} s"
-            + ("  diverging: worse than untrained" if run.is_diverging else "")
         )
 
     def evaluation(self, run: Run) -> None:
-        self.say(self.describe_evaluation(run))
+        self.note(self.describe_evaluation(run))
+        self.findings(run)
 
     def picture(self, caption: str, path: Path) -> None:
-        self.say(f"{caption}: {path}")
+        self.note(f"{caption}: {path}")
+        self.page.append(markup.picture(path.read_bytes(), caption))
 
     def as_printed(self, text: str) -> str:
         """Beside the book, a part of a character is the U+FFFD that the page shows."""
@@ -108,7 +138,7 @@ class Report(Terminal):
         close = abs(value - as_number(theirs)) <= self.printed[group].tolerance
         mark = SAME if ours == theirs else CLOSE if close else DIFFERENT
         self.marks[group, name] = mark, ours
-        return f"{ours} {mark} {theirs}"
+        return f"{ours} {self.signs[mark]}" + f" {theirs}" * (mark != SAME)
 
     def numbers(
         self, group: str, prefix: str, names: Sequence[object], values: Tensor, digits: int
@@ -120,17 +150,16 @@ class Report(Terminal):
         theirs = self.book_value("text", name)
         show = one_line if inline else str
         if theirs is None:
-            self.say(f"[{name}] {show(ours)}")
-            return
+            return self.quote(f"[{name}] {show(ours)}")
         ours = self.as_printed(ours)
         mark = SAME if same_text(ours, theirs) else DIFFERENT
         self.marks["text", name] = mark, ours
-        self.say(f"[{name}] [{mark} book] {show(ours)}")
+        self.quote(f"[{name} {self.signs[mark]}] {show(ours)}")
         if mark == DIFFERENT:
-            self.say(f"[the book has] {show(theirs)}", style="dim")
+            self.quote(f"[the book has] {show(theirs)}")
 
     def scorecard(self) -> bool:
-        """Show how every printed value compared, and return whether the bar is met."""
+        """Show how every printed value compared, and return whether the check has passed."""
         rows, misses, passed = [], [], True
         matched, compared = Counter[str](), Counter[str]()
         for title, group in self.printed.items():
@@ -140,18 +169,20 @@ class Report(Terminal):
                 marks.append(mark)
                 if mark == DIFFERENT:
                     both = "see above" if title == "text" else f"ours {ours}, the book's {theirs}"
-                    misses.append(f"Differs: {title}, {name} ({both})")
+                    misses.append(f"{group.title}: {name} ({both})")
             counts = [marks.count(mark) for mark in (SAME, CLOSE, DIFFERENT)]
             kind = "texts" if title == "text" else "numbers"
             compared[kind] += len(marks)
             matched[kind] += len(marks) - marks.count(DIFFERENT)
             met = marks.count(DIFFERENT) <= group.may_differ
             passed &= met or not group.required
-            bar = "none" if not group.required else "met" if met else "MISSED"
-            rows.append((title, group.tolerance or "", *counts, bar))
-        self.table("Scorecard", ["", "Tolerance", "Same", "Within", "Different", "Bar"], rows)
+            bar = "not required" if not group.required else "passed" if met else "FAILED"
+            rows.append((group.title, *counts, group.tolerance or "", bar))
+        self.table("Scorecard", ["In the chapter", *self.signs, "Tolerance", "Check"], rows)
         for kind in ("numbers", "texts"):
             self.say(f"{matched[kind]} of {compared[kind]} {kind} match.")
+        if misses:
+            self.heading("Not as in the book")
         for miss in misses:
             self.say(miss)
         return passed

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from ch05.files.tokenizer import spell, speller
 from ch05.sampling import Decoding
-from ch05.show.plots import BLUE, ORANGE, figure, short
+from ch05.show.plots import GREEN, figure, short
 from ch05.show.terminal import one_line, quoted
 
 import torch
@@ -20,32 +20,36 @@ DARKEST_LOSS = 12
 
 
 def plot_next_token(
-    logits: Tensor, prompt: str, temperatures: Sequence[float], k: int, p: float
+    logits: Tensor,
+    prompt: str,
+    temperatures: Sequence[float],
+    cuts: Sequence[tuple[int | None, float | None]],
 ) -> "Figure":
+    """A row for each top-k and top-p in `cuts`, and a column for each temperature."""
     top = logits.topk(SHOWN_TOKENS).indices
     names = [quoted(spell(token))[:16] for token in top] + ["all others"]
-    cuts = {f"top-k={k}": (k, None), f"top-p={p}": (None, p)}
 
     def bars(probs: Tensor) -> list[float]:
         return [*probs[top].tolist(), probs.index_fill(0, top, 0).sum().item()]
 
-    with figure(max(7, 2 + 3 * len(temperatures)), 8) as canvas:
+    with figure(max(7, 2 + 3 * len(temperatures)), 1 + 3.5 * len(cuts)) as canvas:
         grid = canvas.subplots(
             len(cuts), len(temperatures), sharex=True, sharey=True, squeeze=False
         )
-        for row, (name, cut) in zip(grid, cuts.items(), strict=True):
+        for row, cut in zip(grid, cuts, strict=True):
             for axes, temperature in zip(row, temperatures, strict=True):
                 probs = Decoding(temperature).probabilities(logits)
                 keep = Decoding(temperature, *cut).probabilities(logits) > 0
                 places, kept, lost = range(len(names)), bars(probs * keep), bars(probs * ~keep)
-                axes.barh(places, kept, color=BLUE, label="kept")
-                axes.barh(places, lost, left=kept, fc=ORANGE, lw=0, hatch="///", label="cut")
+                axes.barh(places, kept, color=GREEN, label="kept")
+                axes.barh(places, lost, left=kept, fc="lightgrey", lw=0, hatch="///", label="cut")
                 summary = f"keeps {keep.sum():,} tokens, cuts {sum(lost):.0%}"
-                axes.set_title(f"T={temperature}, {name}\n{summary}", fontsize=10)
+                axes.set_title(f"{Decoding(temperature, *cut)}\n{summary}", fontsize=10)
                 axes.set(yticks=places, yticklabels=names, ylim=(len(names), -1), xlim=(0, 1))
-        grid[0, 0].legend(loc="center right")
+        if any(map(any, cuts)):
+            grid[0, 0].legend(loc="center right")
         canvas.suptitle(f"The next token after {short(quoted(prompt), 60)}")
-        canvas.supxlabel("probability before the cut")
+        canvas.supxlabel("probability" + " before the cut" * any(map(any, cuts)))
     return canvas
 
 
@@ -65,7 +69,7 @@ def plot_token_losses(panels: dict[str, tuple[Tensor, Tensor]]) -> "Figure":
     from matplotlib.cm import ScalarMappable
     from matplotlib.colors import Normalize
 
-    shades = ScalarMappable(Normalize(0, DARKEST_LOSS), "Blues")
+    shades = ScalarMappable(Normalize(0, DARKEST_LOSS), "Purples")
     layouts = [list(lay_out(ids)) for ids, _ in panels.values()]
     lines = 1 + max(layout[-1][1] for layout in layouts)
     with figure(11, 2 + 0.45 * lines) as canvas:

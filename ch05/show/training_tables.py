@@ -4,15 +4,14 @@ from collections import Counter
 
 from ch05.errors import require
 from ch05.gpt import GPT, count_parameters
-from ch05.show.comparison import show_beside_parent, show_yardsticks
+from ch05.show.comparison import show_beside_baseline, show_yardsticks
+from ch05.show.flags import as_flags
 from ch05.show.plots import plot_losses, save
 from ch05.show.report import Report
 from ch05.speed.memory import release_freed_memory
 from ch05.storage.probe import uncompiled
 from ch05.storage.run import DIVERGED, PATIENCE, Run
 from ch05.training.schedule import scaled_steps
-
-SHOWN_LINES = 12  # of a patch
 
 
 def show_size(report: Report, run: Run, model: GPT) -> None:
@@ -24,33 +23,36 @@ def show_size(report: Report, run: Run, model: GPT) -> None:
     rows = [(name, report.number("size", name, count)) for name, count in parts.items()]
     report.table("Parameters", ["Part", "Count"], rows)
     ends = (parts["Token embedding"] + parts["Output head"]) / parts["Total"]
-    batch_tokens = run.settings.batch_size * run.settings.context_length
-    for name, value, digits in [
-        ("Vocabulary-sized ends, %", 100 * ends, 0),
-        ("Blocks, in millions", parts["Blocks"] / 1e6, 2),
-        ("Steps", run.planned_steps, 0),
-        ("Tokens seen", run.planned_steps * batch_tokens, 0),
-    ]:
-        report.say(f"{name}: {report.number('size', name, value, digits)}")
+    share = report.number("size", "Embedding and head, %", 100 * ends, int(ends > 0.99))
+    blocks = report.number("size", "Blocks, in millions", parts["Blocks"] / 1e6, 2)
+    report.say(
+        f"Of every 100 parameters, {share} are in the embedding and the head, which have a row for "
+        f"each token. The blocks hold {blocks} million."
+    )
+    tokens = run.planned_steps * run.settings.batch_size * run.settings.context_length
+    steps, seen = (
+        report.number("size", "Steps", run.planned_steps),
+        report.number("size", "Tokens seen", tokens),
+    )
+    report.say(f"The run is {steps} steps long, and reads {seen} tokens.")
 
 
 def show_start(report: Report, run: Run, model: GPT) -> None:
     report.begin("3. The training loop", compare=run.is_book)
     report.about(run.corpus)
+    if changed := as_flags(run.settings):
+        report.advise(f"Settings that are not the book's: {changed}")
     show_size(report, run, model)
-    if run.code.edited:
-        report.heading(
-            f"You have edited {', '.join(run.code.edited)}, so this is a run of its own."
-        )
-        lines = run.code.changed_lines
-        report.say("\n".join(lines[:SHOWN_LINES] + ["..."] * (len(lines) > SHOWN_LINES)))
+    report.edits()
     if run.why_again:
-        report.heading(f"Starting again from step 0, as {run.why_again}.")
+        report.note(f"\nStarting again from step 0, as {run.why_again}.")
     if run.outcome:
-        report.heading(f"{run.folder} has already finished. --restart trains it again.")
+        report.note(
+            f"\n{run.folder} has already finished. {report.spelled('--restart')} trains it again."
+        )
     else:
         doing = f"Resuming after step {run.step}" if run.history else "Training"
-        report.heading(f"{doing} on {model.device.type}, into {run.folder}")
+        report.note(f"\n{doing} on {model.device.type}, into {run.folder}")
 
 
 def why_it_ended(run: Run) -> str:
@@ -79,23 +81,33 @@ def show_losses(report: Report, run: Run) -> None:
             rows.append((row.step, row.epoch, train, val))
     report.table("Watching it learn", ["Step", "Epoch", "Training loss", "Validation loss"], rows)
     report.aside("As in the book's run, the training loss leaves out the dropped partial batch.")
-    report.say(f"Best step: {report.number('early-stopping', 'Best step', run.best.step)}")
-    report.say(why_it_ended(run))
+    best, last = run.best, run.history[-1]
+    best_step = report.number("early-stopping", "Best step", best.step)
+    lowest = f"The weights of step {best_step} are kept as the best"
+    if last.val_loss > best.val_loss and last.train_loss < best.train_loss:
+        report.say(
+            f"{lowest}: after it the training loss fell by "
+            f"{best.train_loss - last.train_loss:.3f}, but the validation loss rose by "
+            f"{last.val_loss - best.val_loss:.3f}. That is overfitting."
+        )
+    else:
+        report.say(f"{lowest}. It shows no sign of overfitting.")
+    report.advise(f"{why_it_ended(run)} Training took {run.seconds:,.1f} s.")
 
 
 def show_results(report: Report, run: Run) -> None:
     release_freed_memory()
     show_losses(report, run)
-    report.heading("Greedy samples along the way")
+    report.picture("Loss curves", save(plot_losses(run), run.folder / "loss.png"))
+    for name, path in run.write_files().items():
+        report.note(f"{name}: {path}")
+    if run.samples:
+        report.heading("What it wrote along the way, always taking the likeliest token")
     for step, text in run.samples.items():
         report.text(f"step {step}", text, inline=True)
-
-    report.say(f"\nTraining took {run.seconds:,.1f} s.")
-    for name, path in run.write_files().items():
-        report.say(f"{name}: {path}")
-    report.picture("Loss curves", save(plot_losses(run), run.folder / "loss.png"))
     show_yardsticks(report, run)
-    show_beside_parent(report, run)
+    show_beside_baseline(report, run)
+    report.end(run, "step-3")
     require(
         run.outcome != DIVERGED,
         f"the loss became NaN or infinite by step {run.step}. The best weights, from step "

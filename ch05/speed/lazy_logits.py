@@ -13,6 +13,7 @@ from functools import partial
 from types import EllipsisType
 from typing import Any
 
+from ch05.speed.equal_rows import with_equal_rows_merged
 from ch05.speed.head_loss import HeadLoss, Overflow, log_totals, target_logits, top_tokens
 from ch05.speed.products import linear
 from ch05.speed.summary import SUMMARY
@@ -86,11 +87,14 @@ class Product:
         if not len(target) or ((target < 0) | (target >= len(weight))).any():
             return None
 
+        merged = with_equal_rows_merged(hidden, weight, target) if hidden.is_cpu else ()
+        h, rows, correct = merged or (hidden, weight, target)
         if self.recording:
-            losses = HeadLoss.apply(hidden, weight, target).expand(len(target))
+            losses = HeadLoss.apply(h, rows, correct).expand(len(target))
         else:
-            summary, shift = SUMMARY.get(), target_logits(hidden, weight, target)
-            losses = (summary.log_totals if summary else log_totals)(hidden, weight, shift)
+            summary = SUMMARY.get() if rows is weight else None
+            totals = summary.log_totals if summary else log_totals
+            losses = totals(h, rows, target_logits(h, rows, correct))
         if smoothing:  # moves this share of the target to the average token
             lead = target_logits(hidden, weight, target) - hidden @ weight.mean(dim=0)
             losses = losses + smoothing * lead

@@ -1,8 +1,10 @@
 """The decorators. While a decorated function runs, its calls to PyTorch come here."""
 
+import os
 import re
 from collections.abc import Callable
 from functools import wraps
+from types import TracebackType
 from typing import Any, ParamSpec, TypeVar
 from weakref import WeakValueDictionary
 
@@ -99,6 +101,18 @@ class Faster(TorchFunctionMode):
         return linear(x, weight, bias)
 
 
+def end_at_the_callers_line(trace: TracebackType | None) -> None:
+    """The calls that only pass a wrong shape on would hide the line that made it."""
+    last = trace
+    while trace:
+        code = trace.tb_frame.f_code
+        is_below = code.co_filename.startswith((torch.__path__[0] + os.sep, __file__))
+        last = last if is_below or code.co_name == "__torch_function__" else trace
+        trace = trace.tb_next
+    if last:
+        last.tb_next = None
+
+
 def speed_up(function: Callable[P, R], generating: bool) -> Callable[P, R]:
     @wraps(function)
     def wrapper(*args: P.args, **kwargs: P.kwargs) -> R:
@@ -109,8 +123,12 @@ def speed_up(function: Callable[P, R], generating: bool) -> Callable[P, R]:
         if torch.compiler.is_compiling() or is_plain(device) or not gains:
             return function(*args, **kwargs)
         keep_freed_memory()
-        with Faster(generating) as mode:
-            result = function(*args, **kwargs)
+        try:
+            with Faster(generating) as mode:
+                result = function(*args, **kwargs)
+        except Exception as error:
+            end_at_the_callers_line(error.__traceback__)
+            raise
         for logits in list(mode.put_off.values()):  # they must not see later weights
             logits.product.work_out("keeping the logits")
         return worked_out(result)

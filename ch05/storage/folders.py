@@ -1,5 +1,6 @@
 """Naming a run's folder, and finding a run to read."""
 
+import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
@@ -8,15 +9,17 @@ from pathlib import Path
 from typing import Literal
 
 from ch05.errors import UserError
-from ch05.files.paths import runs_folder
+from ch05.files.paths import expanded, runs_folder
 from ch05.gpt import GPT
 from ch05.settings import PRESETS
 from ch05.storage.checkpoint import FINISHED, UNFINISHED, checkpoints, copies, newest
-from ch05.storage.code import present_code
+from ch05.storage.code import digest, present_code
 from ch05.storage.run import OtherModel, Run
 from ch05.text.corpus import Corpus
 
 BOOK_RUN = "time-machine"
+LAST = ".last"  # holds the folder that step 3 last opened
+LONGEST_CHANGES = 60  # characters, as Windows allows a whole path 260
 
 
 def text_label(corpus: Corpus) -> str:
@@ -37,15 +40,26 @@ def candidates(run: Run) -> Iterator[Path]:
         for name, value in run.settings.changes_from(PRESETS[run.settings.preset]).items()
     ]
     edit = f"edit-{run.code.digest[:6]}" if run.code.edited else ""
-    name = "_".join(filter(None, [text_label(run.corpus), run.settings.preset, *changes, edit]))
+    changed = "_".join(changes)
+    if len(changed) > LONGEST_CHANGES:
+        changed = f"{changed[: LONGEST_CHANGES - 7].rpartition('_')[0]}_{digest(changed)[:6]}"
+    name = "_".join(filter(None, [text_label(run.corpus), run.settings.preset, changed, edit]))
     yield runs_folder() / name
     yield from (runs_folder() / f"{name}_{number}" for number in count(2))
 
 
 def resolve(run: str | Path) -> Path:
-    """A folder, or the name of one in runs/. A new bare name is a folder here, as in any shell."""
-    path, named = Path(run).expanduser(), runs_folder() / run
-    return named if len(path.parts) == 1 and checkpoints(named) and not checkpoints(path) else path
+    """A folder, the name of one in runs/, or `last`. A new bare name is a folder here."""
+    path, named = expanded(run), runs_folder() / run
+    if len(path.parts) > 1 or checkpoints(path):
+        return path
+    if str(run) == "last" and not checkpoints(named):
+        with suppress(OSError):
+            if checkpoints(last := Path(os.fsdecode((runs_folder() / LAST).read_bytes()))):
+                return last
+        latest = max(all_runs(runs_folder()), key=lambda run: run.saved_at, default=None)
+        return latest.folder if latest else runs_folder() / BOOK_RUN
+    return named if checkpoints(named) else path
 
 
 def read_run(folder: Path, with_weights: bool = True, preset: str = "") -> Run:
@@ -83,6 +97,22 @@ def find_run(name: str | Path | None = None, preset: str = "") -> Run:
             if run.code.digest == code.digest or run.model_with():
                 return run
     return read_run(closest[0].folder if closest else usual, preset=preset)
+
+
+def departures(run: Run) -> int:
+    return len(run.settings.changes_from(PRESETS[run.settings.preset])) + bool(run.code.edited)
+
+
+def find_baseline(run: Run) -> Run | None:
+    """Of the unedited code's finished runs on this text, the closest that departs less."""
+    relatives = [
+        other
+        for home in {runs_folder().resolve(), run.folder.resolve().parent}
+        for other in all_runs(home)
+        if other.outcome and not other.code.edited and other.corpus.val.equal(run.corpus.val)
+        if other.settings.preset == run.settings.preset and departures(other) < departures(run)
+    ]
+    return min(relatives, key=lambda r: len(run.settings.changes_from(r.settings)), default=None)
 
 
 def load_model(run: str | Path | None = None, weights: Literal["best", "final"] = "best") -> GPT:

@@ -1,6 +1,7 @@
 """The losses that a run measured, and their file, `history.csv`."""
 
 import csv
+import math
 import re
 from pathlib import Path
 from typing import NamedTuple
@@ -47,9 +48,9 @@ def read_history(path: Path) -> list[Evaluation]:
             if any(row.values()):
                 require(None not in row, "more cells than columns")
                 step, epoch, *numbers = (row[column] for column in COLUMNS)
-                history.append(
-                    Evaluation(int(step), int(epoch), *map(float, numbers), float(numbers[1]))
-                )
+                train, val, seconds = map(float, numbers)
+                require(math.isfinite(train + val), "not a number")
+                history.append(Evaluation(int(step), int(epoch), train, val, seconds, val))
     except (KeyError, TypeError, ValueError, csv.Error) as error:
         raise UserError(
             f"{path}, line {rows.line_num}: expected plain numbers, separated by commas, "

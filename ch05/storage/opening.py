@@ -7,12 +7,13 @@ from itertools import count
 from pathlib import Path
 
 from ch05.errors import UserError, require
-from ch05.files.writing import partial_of, remove
+from ch05.files.paths import runs_folder
+from ch05.files.writing import partial_of, remove, replacing
 from ch05.settings import Settings
 from ch05.storage import checkpoint
 from ch05.storage.checkpoint import FINISHED, UNFINISHED, Damaged, checkpoints, newest
 from ch05.storage.code import Code, present_code, require_as_imported
-from ch05.storage.folders import candidates, resolve
+from ch05.storage.folders import LAST, candidates, resolve
 from ch05.storage.probe import chapter
 from ch05.storage.run import COMPLETE, OtherModel, Run
 from ch05.text.corpus import Corpus
@@ -117,4 +118,6 @@ def open_run(
             for name in (FINISHED, UNFINISHED, "history.csv"):  # left by a process that was killed
                 remove(partial_of(new.folder / name))
             run = starting_point(new)
+        with suppress(UserError), replacing(runs_folder() / LAST) as file:
+            file.write(bytes(run.folder.resolve()))
         yield run

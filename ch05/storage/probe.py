@@ -30,11 +30,12 @@ def chosen_logits(model: GPT, idx: Tensor, tokens: Tensor) -> Tensor:
     return model(idx)[..., tokens]
 
 
-def outputs(model: GPT, ids: Tensor) -> Tensor:
-    """Logits on one window, twice over, as an edit may have made them random."""
+def outputs(model: GPT, ids: Tensor, tokens: Tensor | None = None) -> Tensor:
+    """Some tokens' logits on one window, twice over, as an edit may make them random."""
     window = ids[: model.cfg.context_length].to(model.device)
+    tokens = window[:32] if tokens is None else tokens.to(model.device)
     with evaluating(model):
-        return torch.cat([chosen_logits(model, window[None], window[:32]) for _ in range(2)]).cpu()
+        return torch.cat([chosen_logits(model, window[None], tokens) for _ in range(2)]).cpu()
 
 
 def agree(stored: Tensor, present: Tensor, rounding: float = ROUNDING) -> bool:

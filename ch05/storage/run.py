@@ -40,6 +40,7 @@ class Run:
     seconds: float = 0.0
     history: list[Evaluation] = field(default_factory=list)
     samples: dict[int, str] = field(default_factory=dict)
+    findings: list[str] = field(default_factory=list)  # what seems wrong with the code
     best_step: int = -1
     best_weights: Weights = field(default_factory=dict)
     probe: Tensor | None = None  # what the best weights put out. Formats 1 and 2 have none
@@ -68,10 +69,6 @@ class Run:
     @property
     def evaluations_since_best(self) -> int:
         return sum(row.step > self.best_step for row in self.history)
-
-    @property
-    def is_diverging(self) -> bool:
-        return self.history[-1].train_loss > self.history[0].train_loss + 0.5
 
     @property
     def planned_steps(self) -> int:

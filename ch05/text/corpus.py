@@ -3,28 +3,21 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
-from pathlib import Path
 
-from ch05.errors import DownloadError, require
-from ch05.files.gutenberg import BOOK_SHA256, TIME_MACHINE, book_path, fingerprint
-from ch05.files.paths import SAMPLE
-from ch05.files.text import MAX_BYTES, TOO_LARGE, detect_encoding, read_bytes
-from ch05.files.tokenizer import decode, encode
-from ch05.loader import Windows, load_book, make_windows, split
+from ch05.errors import require
+from ch05.files.gutenberg import BOOK_SHA256, TIME_MACHINE, fingerprint
+from ch05.files.tokenizer import decode
+from ch05.loader import Windows, make_windows, split
 from ch05.sampling import entropy
 from ch05.settings import Settings
-from ch05.text.repeats import without_repeats
 
-import torch
 from torch import Tensor
 
 BOOK_PROMPT = "The Time Traveller"
 BOOK_CHARACTERS = range(170_000, 190_000)  # of any edition
-TEXT_SUFFIXES = {".txt", ".text", ".md"}
 MEASURED_TOKENS = 46_080  # the validation text of ten novels. It keeps an evaluation short
 
 
@@ -35,7 +28,7 @@ def evenly_spaced(windows: Windows, tokens: int = MEASURED_TOKENS) -> Windows:
     return x[::stride], y[::stride]
 
 
-def unigram_entropy(ids: Tensor) -> float:
+def entropy_of_counts(ids: Tensor) -> float:
     """The loss of a model that knows only how often each token occurs."""
     return entropy(ids.bincount() / len(ids))
 
@@ -51,6 +44,7 @@ class Corpus:
     name: str
     ids: Tensor  # the training tokens, and then the validation tokens
     boundary: int | None = None  # between them, once `split` has drawn it
+    caveat: str = ""  # why a loss on this text may mislead
     notes: tuple[str, ...] = ()  # what the reader should know of how it was read
 
     @property
@@ -65,7 +59,12 @@ class Corpus:
         return evenly_spaced(make_windows(self.val, context_length))
 
     def stored(self) -> dict[str, object]:
-        return {"name": self.name, "ids": self.ids.int(), "boundary": self.boundary}
+        return {
+            "name": self.name,
+            "ids": self.ids.int(),
+            "boundary": self.boundary,
+            "caveat": self.caveat,
+        }
 
     @cached_property
     def text(self) -> str:
@@ -116,59 +115,3 @@ class Corpus:
             len(self.train) > settings.context_length * settings.batch_size,
             f"{has} one training batch. Use a longer text or a smaller --batch-size",
         )
-
-
-def locate(source: str) -> list[Path]:
-    path = Path(source).expanduser()
-    if not path.is_file() and source.isdecimal():
-        return [book_path(int(source))]
-    if not path.is_file() and source == "sample":
-        return [SAMPLE]
-    require(source and path.exists(), f"there is no file {path}")
-    if not path.is_dir():
-        return [path]
-    visible = (file for file in path.iterdir() if not file.name.startswith("."))
-    files = [file for file in visible if file.is_file() and file.suffix.lower() in TEXT_SUFFIXES]
-    require(files, f"{path} has no .txt or .md files")
-    return sorted(files, key=lambda file: (file.name.casefold(), file.name))
-
-
-def load_corpus(
-    sources: Sequence[str] = (str(TIME_MACHINE),),
-    encoding: str | None = None,
-    apart_from: Corpus | None = None,
-) -> Corpus:
-    """Files, folders, Gutenberg numbers or "sample", joined in order. No text is used twice."""
-    located = [(source, path) for source in sources for path in locate(source)]
-    paths = [path for _, path in located]
-    names = [path.name for path in paths]
-    name = " + ".join(names if len(names) < 6 else [names[0], f"{len(names) - 1} more"])
-    require(sum(path.stat().st_size for path in paths) <= MAX_BYTES, f"{name} {TOO_LARGE}")
-
-    books, notes = [], []
-    for source, path in located:
-        is_readers = path.is_relative_to(Path(source).expanduser())
-        read_as = (is_readers and encoding) or detect_encoding(read_bytes(path))
-        if read_as.lower() not in ("ascii", "utf-8", "utf-8-sig"):
-            notes.append(f"{path.name} was read as {read_as}. If that is wrong, give --encoding.")
-        books.append((path.name, load_book(path, read_as)))
-
-    earlier = [apart_from.text] if apart_from else []
-    kept = without_repeats(earlier + [book for _, book in books])[len(earlier) :]
-    for (file, book), rest in zip(books, kept, strict=True):
-        if rest != book:
-            how_much = f"{len(book) - len(rest):,} characters of" if rest else "a text in"
-            notes.append(f"Left out, as a repeat of an earlier text: {how_much} {file}.")
-    train, val = split(encode("\n\n".join(filter(None, kept))))
-    return Corpus(name, torch.cat([train, val]), len(train), tuple(dict.fromkeys(notes)))
-
-
-def corpus_or_sample(sources: Sequence[str], encoding: str | None) -> Corpus:
-    """So that a first run has something to learn from, even with no network."""
-    try:
-        return load_corpus(sources, encoding)
-    except DownloadError as error:
-        if list(sources) != [str(TIME_MACHINE)]:
-            raise
-        note = f"The novel is missing: {error}. This is the sample story instead."
-        return replace(load_corpus(["sample"]), notes=(note,))

@@ -17,6 +17,7 @@ from ch05.storage.history import Evaluation
 from ch05.storage.probe import uncompiled
 from ch05.storage.run import COMPLETE, DIVERGED, PATIENCE, STOPPED, Run
 from ch05.text.samples import greedy_text
+from ch05.training.diagnosis import Diagnosis
 from ch05.training.dropout import BookDropout
 from ch05.training.schedule import Schedule
 from ch05.training.state import expanded, restore, state_of, unsaved_values
@@ -46,6 +47,7 @@ class Autosave:
         keep: dict[str, Any] | None = None,
     ) -> None:
         self.run, self.model, self.schedule, self.keep = run, model, schedule, keep
+        self.optimizer = optimizer
         self.objects = {"optimizer": optimizer, "dropout": dropout} | (keep or {})
         for thing in (keep or {}).values():
             state_of(thing)  # refuses now what it could not save later
@@ -60,6 +62,7 @@ class Autosave:
     def __enter__(self) -> "Autosave":
         if self.run.resume:
             self.resume()
+        self.diagnosis = Diagnosis(self.run, self.model, self.optimizer, self.schedule)
         self.unsaved_at_first = self.unsaved()
         # Half a step cannot be resumed, so let it finish. Under `nohup`, SIGHUP stays ignored.
         for number in (getattr(signal, name) for name in STOP_SIGNALS if hasattr(signal, name)):
@@ -100,8 +103,9 @@ class Autosave:
         seed, taken = self.schedule.seed_for(self.run.step + 1), self.schedule.batches.taken
         if self.model.device.type == "cuda":
             torch.cuda.manual_seed(seed)
-        if next(steps, self) is self:
+        if (loss := next(steps, self)) is self:
             return False
+        self.diagnosis.stepped(loss)
         self.batches_by_step.append(self.schedule.batches.taken - taken)
         return True
 
@@ -110,6 +114,8 @@ class Autosave:
         epoch = math.ceil((batches.taken or step) / len(batches))
         row = Evaluation(step, epoch, train_loss, val_loss, seconds, self.schedule.cross_entropy)
         self.run.history.append(row)
+        if len(self.run.history) == 2:  # early, as a whole run is a long wait
+            self.run.findings = self.diagnosis.findings(has_ended=False)
 
     def finish(self) -> None:
         run, schedule = self.run, self.schedule
@@ -120,6 +126,7 @@ class Autosave:
                 if val_loss < run.best_loss:
                     run.keep_as_best(self.model, run.step)
         require(run.history, "the untrained model's loss is not a number")
+        run.findings = list(dict.fromkeys(run.findings + self.diagnosis.findings(has_ended=True)))
         if schedule.diverged:
             run.outcome = DIVERGED
         elif self.loop_ended:

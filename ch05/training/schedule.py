@@ -27,6 +27,7 @@ class CountedBatches:
 
     def __init__(self, loader: DataLoader) -> None:
         self.loader, self.epochs, self.taken = loader, 0, 0
+        self.latest: Sequence[Tensor] = ()
         self.rest_of_epoch: Iterator[Sequence[Tensor]] | None = None
 
     def __getattr__(self, name: str) -> Any:
@@ -39,7 +40,7 @@ class CountedBatches:
         rest, self.rest_of_epoch = self.rest_of_epoch, None
         self.epochs += rest is None
         for batch in rest or self.loader:
-            self.taken += 1
+            self.taken, self.latest = self.taken + 1, batch
             yield batch
 
     def skip_one(self) -> None:

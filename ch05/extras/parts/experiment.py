@@ -1,34 +1,39 @@
 """What the extras that train have in common: flags, loss curves and kept results."""
 
 import hashlib
-import json
 from argparse import Namespace
-from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import islice
 from pathlib import Path
 from statistics import mean
-from typing import Any
 
 from ch05.errors import require
-from ch05.extras.parts.jobs import Curve, Job, run_all
-from ch05.extras.parts.recipe import Recipe
+from ch05.experiments.workers import Job, kept, run_all
+from ch05.extras.parts.recipe import Curve, Recipe, curve
 from ch05.files.paths import runs_folder
-from ch05.files.writing import replacing
 from ch05.loader import Windows
 from ch05.settings import Settings
 from ch05.show.cli import pick_device
 from ch05.show.flags import Flags, settings_from
 from ch05.show.report import Report
-from ch05.storage.code import bare, digest, present_code, release, require_as_imported
+from ch05.storage.code import (
+    bare,
+    digest,
+    present_code,
+    present_sources,
+    release,
+    require_as_imported,
+)
 from ch05.storage.folders import text_label
-from ch05.text.corpus import Corpus, load_corpus
+from ch05.text.corpus import Corpus
+from ch05.text.reading import load_corpus
 
 import torch
 from torch import Tensor
 
 OTHER_NOVELS = ["36", "159", "5230"]
+WORTH_A_PROCESS = 300  # steps in all
 
 
 def experiment_flags(doc: str | None, more_text: bool = False, seeds: int = 0) -> Flags:
@@ -83,7 +88,6 @@ class Experiment:
         return runs_folder() / "extras" / text_label(self.corpus)
 
     def result_file(self, question: object, *tokens: Tensor) -> Path:
-        """Each result has a file of its own, so an interrupted script goes on where it stopped."""
         data = hashlib.sha256(b"|".join(ids.numpy().tobytes() for ids in tokens)).hexdigest()
         sources = [bare(text) for name, text in release()[1].items() if "/extras/" in name]
         return (
@@ -94,28 +98,22 @@ class Experiment:
 
     def curves(self, rows: list[tuple[Tensor, Recipe]], windows: Windows) -> list[list[Curve]]:
         """For each row's tokens and recipe, and each seed: the loss on `windows` in training."""
-        files, jobs = [], {}
+        files, work, steps = [], {}, 0
         for ids, recipe in rows:
             for seed in self.seeds:
                 seeded = recipe.scaled(self.effort).but(seed=seed)
                 files.append(self.result_file(seeded, ids, *windows))
                 if kept(files[-1]) is None:
-                    jobs[files[-1]] = Job(ids, seeded, windows, self.device)
-        with self.report.progress(sum(job.recipe.steps for job in jobs.values())) as show_progress:
-            for file, curve in run_all(jobs, show_progress):
-                keep(file, curve)
+                    work[files[-1]] = partial(curve, ids, seeded, windows, self.device)
+                    steps += seeded.steps
+        apart = self.device.type == "cpu" and len(work) > 1 and steps >= WORTH_A_PROCESS
+        jobs = {
+            file: Job(each, present_sources() if apart else None) for file, each in work.items()
+        }
+        with self.report.progress(steps) as show_progress:
+            run_all(jobs, show_progress)
         found = map(kept, files)
         return [list(islice(found, len(self.seeds))) for _ in rows]
-
-
-def kept(file: Path) -> Any:
-    with suppress(FileNotFoundError, ValueError, KeyError, TypeError):  # absent, or damaged
-        return json.loads(file.read_bytes())["answer"]
-
-
-def keep(file: Path, answer: object) -> None:
-    with replacing(file) as opened:
-        opened.write(json.dumps({"version": 1, "answer": answer}).encode())
 
 
 def summary(losses: list[float]) -> str:

@@ -1,15 +1,16 @@
 """Training a `SmallGPT`: the chapter's loop and loader, with a few more dials."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Any, cast
 
+from ch05.extras.parts.mixing import loss_of
 from ch05.extras.parts.network import Hints, SmallGPT
 from ch05.extras.parts.vocabulary import SeenVocabulary
 from ch05.gpt import Attention
-from ch05.loader import make_loader
+from ch05.loader import Windows, make_loader
 from ch05.settings import Settings
 from ch05.storage.probe import chapter
 from ch05.training.dropout import BookDropout
@@ -19,6 +20,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
+
+EVALUATIONS = 20
+Curve = list[tuple[float, int]]  # (loss, step), so `min` is early stopping
 
 
 @dataclass(frozen=True)
@@ -104,3 +108,20 @@ def train(ids: Tensor, recipe: Recipe, device: torch.device) -> Iterator[tuple[i
         if average:
             average.update_parameters(model)
         yield step, cast(SmallGPT, average.module) if average else model
+
+
+def curve(
+    ids: Tensor,
+    recipe: Recipe,
+    windows: Windows,
+    device: torch.device,
+    stepped: Callable[[], object],
+) -> Curve:
+    losses = Curve()
+    for step, model in train(ids, recipe, device):
+        stepped()
+        if (recipe.steps - step) % max(1, recipe.steps // EVALUATIONS) == 0:
+            losses.append((loss_of(model, *windows), step))
+            if len(losses) - 1 - losses.index(min(losses)) == recipe.settings.patience:
+                break
+    return losses

@@ -6,7 +6,7 @@ among the tokens that it stands for.
 
 from functools import cache
 
-from ch05.files.tokenizer import get_tokenizer
+from ch05.files.tokenizer import bytes_of
 from ch05.gpt import GPTConfig
 
 import torch
@@ -19,7 +19,7 @@ ID_BAND = 4000  # GPT-2 numbers its tokens roughly from common to rare
 
 @cache
 def spellings() -> list[str]:
-    return get_tokenizer().decode_batch([[token] for token in range(V)], num_threads=1)
+    return [bytes_of(token).decode(errors="replace") for token in range(V)]
 
 
 def form(text: str) -> int:

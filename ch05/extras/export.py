@@ -1,4 +1,7 @@
-"""A `GPT` as a folder that Hugging Face's `transformers` loads as GPT-2."""
+"""Can other programs use my model? A run as a folder that `transformers` loads as GPT-2.
+
+python ch05/extras/export.py my-model --run last
+"""
 
 import json
 import sys
@@ -13,13 +16,16 @@ from ch05.files.tokenizer import get_tokenizer
 from ch05.files.writing import replacing
 from ch05.gpt import GPT
 from ch05.models.pretrained import in_other_layout, their_name
+from ch05.show.cli import script
+from ch05.show.flags import Flags
 from ch05.storage.code import release
+from ch05.storage.folders import find_run
 from ch05.storage.probe import agree, outputs
 
 import torch
 from safetensors.torch import save
 
-FILES = ("config.json", "model.safetensors", "vocab.json", "merges.txt")
+FILES = ("config.json", "model.safetensors", "tokenizer_config.json", "vocab.json", "merges.txt")
 
 
 def require_room(folder: Path) -> None:
@@ -67,7 +73,19 @@ def export(model: GPT, folder: Path) -> None:
         for name, tensor in model.named_parameters()  # a tied head is not listed
     }
     contents = [json.dumps(config, indent=2).encode(), save(weights, {"format": "pt"})]
-    contents += [gpt2_file(name).read_bytes() for name in FILES[2:]]
+    contents += [json.dumps({"model_max_length": cfg.context_length}).encode()]
+    contents += [gpt2_file(name).read_bytes() for name in FILES[3:]]
     for name, data in zip(FILES, contents, strict=True):
         with replacing(folder / name) as file:
             file.write(data)
+
+
+if __name__ == "__main__":
+    with script() as report:
+        flags = Flags(__doc__).reading()
+        flags.add_argument("folder", type=Path, help="where to put it")
+        flags.add_argument("--weights", choices=["best", "final"], default="best")
+        args = flags.parse_args()
+        report.reading(run := find_run(args.run, args.preset))
+        export(run.model_with(args.weights), args.folder)
+        report.note(f"Exported to {args.folder}")
