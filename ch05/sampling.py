@@ -69,12 +69,12 @@ class Decoding:
         """What `generate` draws from, for the tables and panels that show it."""
         if self.greedy:
             return torch.zeros_like(logits).scatter(-1, logits.argmax(-1, keepdim=True), 1.0)
-        logits = apply_temperature(logits, self.temperature)
+        shape, logits = logits.shape, apply_temperature(torch.atleast_2d(logits), self.temperature)
         if self.top_k is not None:
             logits = keep_top_k(logits, self.top_k)
         if self.top_p is not None:
             logits = keep_top_p(logits, self.top_p)
-        return logits.softmax(dim=-1)
+        return logits.softmax(dim=-1).view(shape)
 
     def __str__(self) -> str:
         if self.greedy:

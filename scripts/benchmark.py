@@ -2,6 +2,7 @@
 
     python scripts/benchmark.py
     python scripts/benchmark.py training --emb-dim 512
+    python scripts/benchmark.py training --quick --rounds 9
 
 scripts/README.md has the method and the current figures.
 """
@@ -9,7 +10,6 @@ scripts/README.md has the method and the current figures.
 import os
 import subprocess
 import sys
-import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
@@ -38,6 +38,8 @@ import torch
 
 KEEP_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": "17179869184"}
 ALLOCATORS = {"": {}, ", memory kept": KEEP_MEMORY} if sys.platform == "linux" else {"": {}}
+# With OpenMP's own defaults, which are the faster on an idle machine.
+PLAIN = {"CH05_PLAIN": "1", "GOMP_SPINCOUNT": "300000", "KMP_BLOCKTIME": "200"}
 # The work, its method in contestants.py, and the required ratio to plain.
 GENERATION = [
     ("40 greedy tokens", "greedy", 4),
@@ -53,11 +55,10 @@ class Benchmark:
     run: Run
     device: torch.device
     rounds: int
-    plain_run: float | None = None
 
     @contextmanager
     def side(self, kind: str, allocator: str = "") -> Iterator[Side]:
-        variables = ALLOCATORS[allocator] | {"CH05_PLAIN": "0" if kind == "ours" else "1"}
+        variables = ALLOCATORS[allocator] | ({"CH05_PLAIN": "0"} if kind == "ours" else PLAIN)
         with ProcessPoolExecutor(1, get_context("spawn")) as pool:
             with patch.dict(os.environ, variables):
                 pool.submit(contestants.enter, kind, self.run, self.device).result()
@@ -92,13 +93,14 @@ class Benchmark:
                     cells = (f"{a:.4g} / {b:.4g}" for a, b in (step, evaluation, whole))
                     memory = f"{rival('peak_gigabytes'):.2f}"
                     rows.append((kind + allocator, *cells, f"{whole[0] / whole[1]:.2f}x", memory))
-                    results.append((whole[0], whole[0] / whole[1], kind))
+                    results.append(whole[0] / whole[1])
             columns = ["Baseline", "Step", "Evaluation", "Whole run, projected", "Ratio", "GB"]
             self.report.table("Seconds: the baseline's / ours, turn by turn", columns, rows)
-            self.plain_run = min(seconds for seconds, _, kind in results if kind == "plain")
             is_book = self.run.settings == Settings()
             required = 1.2 if self.device.type == "cuda" else 2.0 if is_book else 1.6
-            lead = min(ratio for _, ratio, _ in results)  # only one turn's seconds compare
+            if self.run.settings.preset and self.device.type == "cpu":
+                required = 5
+            lead = min(results)  # only one turn's seconds compare
             self.report.say(f"Against the fastest: {lead:.2f}x (required: {required}x)")
             speeds = ", ".join(f"{name} {rate / 1e9:.0f}" for name, rate in rates.items())
             self.report.say(f"Matrix products in GFLOP/s: {speeds}")
@@ -124,33 +126,42 @@ class Benchmark:
                         rows.append((name + allocator, *cells))
         self.report.table("Seconds", ["Work", "Plain", "Ours", "Ratio", "Required"], rows)
 
-    def commands(self) -> None:
-        def seconds(*arguments: str | Path) -> float:
-            began = time.perf_counter()
-            subprocess.run([sys.executable, *arguments], check=True, capture_output=True)
-            return time.perf_counter() - began
+    def seconds(self, *commands: list[Any]) -> float:
+        """For these commands, started together. The median over the rounds."""
 
-        quick = [
-            "--quick",
-            "--restart",
-            "--run",
-            self.run.folder / "quick",
-            "--device",
-            self.device.type,
-        ]
+        def once() -> None:
+            running = [
+                subprocess.Popen([sys.executable, *c], stdout=subprocess.DEVNULL) for c in commands
+            ]
+            require(not any([each.wait() for each in running]), "a command failed")  # noqa: C419
+
+        return median(repeat(once, number=1, repeat=self.rounds))
+
+    def quick_run(self, name: str) -> list[Any]:
+        options = "--restart", "--run", self.run.folder / name, "--device", self.device.type
+        return [PACKAGE / "03_train.py", "--quick", *options]
+
+    def commands(self) -> None:
         commands: dict[str, list[Any]] = {
             "import torch": ["-c", "import torch"],
             "01": [PACKAGE / "01_cross_entropy.py"],
             "02": [PACKAGE / "02_load_data.py"],
-            "03 --quick": [PACKAGE / "03_train.py", *quick],
+            "03 --quick": self.quick_run("a"),
+            "compare, 10 runs": [PACKAGE / "compare.py", "--restart", "--weight-decay", "0.1", "1"],
         }
-        times = {
-            name: median(seconds(*c) for _ in range(self.rounds)) for name, c in commands.items()
-        }
-        self.report.table("Commands", ["", "Seconds"], [(n, f"{t:.2f}") for n, t in times.items()])
-        if self.plain_run:
-            share = self.plain_run / times["03 --quick"]
-            self.report.say(f"--quick takes 1/{share:.0f} of the faster plain run (at most 1/20)")
+        rows = [(name, f"{self.seconds(command):.2f}") for name, command in commands.items()]
+        self.report.table("Commands", ["", "Seconds"], rows)
+
+    def busy(self) -> None:
+        alone = self.seconds(self.quick_run("a"))
+        times = {"Alone": alone, "Two at once": self.seconds(*map(self.quick_run, "ab"))}
+        with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as spinning:
+            try:
+                times["Beside a busy process"] = self.seconds(self.quick_run("a"))
+            finally:
+                spinning.kill()
+        rows = [(name, f"{t:.1f}", f"{t / alone:.2f}x") for name, t in times.items()]
+        self.report.table("03 --quick on a busy machine (at most 2.5x)", ["", "Seconds", ""], rows)
 
     def panels(self) -> None:
         if not find_spec("ipywidgets"):
@@ -177,6 +188,7 @@ class Benchmark:
                 alternate, explorer.surprise.text, text[:100], text[1:100]
             ),
             "Surprise: the whole text": partial(alternate, explorer.surprise.text, text, text[1:]),
+            "Surprise: a later page": partial(alternate, explorer.surprise.page, 5, 6),
             "Attention: the whole text": partial(
                 alternate, explorer.attention.text, text, text[1:]
             ),
@@ -191,8 +203,9 @@ class Benchmark:
 
 if __name__ == "__main__":
     with script() as report, TemporaryDirectory() as folder:
-        parts = ["training", "generation", "commands", "panels"]
-        flags = Flags(__doc__).text().device()
+        os.environ["CH05_RUNS"] = folder
+        parts = ["training", "generation", "commands", "busy", "panels"]
+        flags = Flags(__doc__).text().quick().device()
         flags.settings("batch_size", "context_length", "emb_dim", "n_layers", "tie_weights")
         flags.add_argument("parts", nargs="*", metavar="PART", help=f"of: {', '.join(parts)}")
         flags.add_argument("--rounds", type=int, default=3, help="turns each side takes")

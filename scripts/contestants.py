@@ -45,6 +45,8 @@ class Contestant:
         self.kind, self.run, self.device = kind, run, device
         settings, corpus = run.settings, run.corpus
         self.model = chapter.new_model(settings).to(device)
+        if settings.zero_unused:
+            chapter.zero_unused_rows(self.model, corpus.train)
         self.optimizer = chapter.make_optimizer(self.model, settings)
         self.loss = batch_loss
         if kind == "ours":

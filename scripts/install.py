@@ -6,6 +6,7 @@ This runs before anything is installed, so it uses the standard library alone.
 import importlib.metadata
 import importlib.util
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -20,6 +21,7 @@ VENV = ROOT / ".venv"
 PYTHON = VENV / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
 TORCH_INDEX = os.environ.get("CH05_TORCH_INDEX", "https://download.pytorch.org/whl")
 PIP_ZIPAPP = "https://bootstrap.pypa.io/pip/pip.pyz"
+KEPT = {"torch", "requests"}
 
 
 class InstallError(Exception):
@@ -37,6 +39,16 @@ def output_of(*command: str | Path) -> str | None:
         return subprocess.run(command, capture_output=True, text=True, check=True).stdout
     except (OSError, subprocess.CalledProcessError):
         return None
+
+
+def call(*command: str | Path) -> int:
+    """A notebook shows only what goes through Python's own `print`."""
+    if sys.stdout is sys.__stdout__:
+        return subprocess.call(command)
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as child:
+        for line in child.stdout or ():
+            print(line.decode(errors="replace"), end="", flush=True)
+    return child.returncode
 
 
 def torch_builds() -> list[str]:
@@ -85,13 +97,13 @@ def install_torch(pip: list[str | Path]) -> None:
         # A CUDA build on Linux needs libraries of its own from the same index.
         options = ["--retries=1", "--timeout=20", *["--no-deps"] * (build == "cpu")]
         index = f"--index-url={TORCH_INDEX}/{build}"
-        if subprocess.call([*pip, "install", *options, index, requirement]) == 0:
+        if call(*pip, "install", *options, index, requirement) == 0:
             return
         print(f"No {build} build of torch from {TORCH_INDEX}. Trying elsewhere.", flush=True)
 
 
 def pip_install(pip: list[str | Path], *arguments: str | Path) -> None:
-    if subprocess.call([*pip, "install", *arguments]):
+    if call(*pip, "install", *arguments):
         raise InstallError("the installation failed. See pip's message above.")
 
 
@@ -99,6 +111,14 @@ def venv_works() -> bool:
     """False too if the Python that it was made from has gone, or has become another version."""
     packages = output_of(PYTHON, "-c", "import sysconfig; print(sysconfig.get_path('purelib'))")
     return bool(packages) and Path(str(packages).strip()).is_dir()
+
+
+def require_torch_loads() -> None:
+    if sys.platform == "win32" and output_of(PYTHON, "-c", "import torch") is None:
+        raise InstallError(
+            "torch does not load. It needs Microsoft's Visual C++ Redistributable: install "
+            "https://aka.ms/vs/17/release/vc_redist.x64.exe and run this again."
+        )
 
 
 def install_venv(extra: str = "") -> None:
@@ -115,23 +135,30 @@ def install_venv(extra: str = "") -> None:
     pip = pip_for(PYTHON)
     install_torch(pip)
     pip_install(pip, "--editable", f"{ROOT}[{extra}]" if extra else ROOT)
+    require_torch_loads()
     for installed in (stamp, VENV / "installed-project"):
         installed.write_bytes(wanted)
 
 
 def prepare_kernel() -> None:
-    """Install what a hosted notebook lacks. Whatever torch it has stays."""
+    """Install what a hosted notebook lacks. Its torch stays, and so does the requests it pins."""
     sys.path.insert(0, str(ROOT))
     present = {package.name for package in importlib.metadata.distributions()}
-    if {"ch05", "ipywidgets"} <= present:
-        return
-    pip = pip_for(sys.executable)
-    needed = project()["dependencies"] + project()["optional-dependencies"]["widgets"]
-    if importlib.util.find_spec("torch"):
-        needed = [line for line in needed if not line.startswith("torch")]
-    else:
-        install_torch(pip)
-    print("Installing. This happens once.", flush=True)
-    pip_install(pip, "--quiet", *needed)
-    pip_install(pip, "--quiet", "--no-deps", "--editable", ROOT)
-    importlib.invalidate_caches()
+    lines = project()["dependencies"] + project()["optional-dependencies"]["widgets"]
+    needed = {line: re.split(r"[^\w]", line)[0] for line in lines}
+    needed = {line: name for line, name in needed.items() if name not in present & KEPT}
+    if not {"ch05", *needed.values()} <= {name.replace("-", "_") for name in present}:
+        print("Installing. This happens once.", flush=True)
+        pip = pip_for(sys.executable)
+        if "torch" not in present:
+            install_torch(pip)
+        pip_install(pip, *needed)
+        pip_install(pip, "--no-deps", "--editable", ROOT)
+        importlib.invalidate_caches()
+    for name in needed.values():
+        running = getattr(sys.modules.get(name), "__version__", None)
+        if running and running != importlib.metadata.version(name):
+            raise InstallError(
+                f"{name} has been upgraded, and this kernel still runs the old one. Restart the "
+                "kernel (on Colab: Runtime, Restart session), and run the cells again."
+            )

@@ -1,14 +1,17 @@
+import copy
+import random
 import shutil
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from ch05.files import gutenberg
 from ch05.files.paths import data_folder
+from ch05.models import pretrained
 from ch05.show import cli
 from ch05.text.reading import load_corpus
 
 import pytest
-from helpers import TINY, Checkout, run_script
+from helpers import TINY, Checkout, run_script, small_model
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -105,3 +108,21 @@ def overfitted(tmp_path_factory):
         patch.setenv("CH05_RUNS", str(folder))
         assert run_script("ch05/03_train.py", *options, "--run", folder / "quick").code == 0
     return folder / "quick"
+
+
+@pytest.fixture
+def tiny_gpt2(monkeypatch):
+    model = small_model(vocab_size=50257, context_length=128)
+    monkeypatch.setattr(pretrained, "load_gpt2", lambda: copy.deepcopy(model))
+    monkeypatch.setattr(
+        "ch05.03_train.copy_gpt2_into", lambda ours: ours.load_state_dict(model.state_dict())
+    )
+    return model
+
+
+@pytest.fixture
+def more_text(tmp_path, sample):
+    words = sample.text.split()
+    random.Random(0).shuffle(words)
+    (tmp_path / "more.txt").write_text(" ".join(words), encoding="utf-8")
+    return "--more-text", tmp_path / "more.txt"

@@ -3,6 +3,7 @@ import io
 import os
 import runpy
 import shutil
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -12,6 +13,7 @@ from unittest.mock import patch
 from ch05.gpt import GPT, GPTConfig
 from ch05.storage.folders import read_run
 from ch05.storage.history import read_history
+from ch05.training.autosave import Autosave
 
 import torch
 
@@ -71,6 +73,18 @@ def plainly():
     return patch.dict(os.environ, CH05_PLAIN="1")
 
 
+def press_ctrl_c(monkeypatch, during_step):
+    real, pressed = Autosave.advance, []
+
+    def advance(self, steps):
+        if self.run.step + 1 == during_step and not pressed:
+            pressed.append(True)
+            signal.raise_signal(signal.SIGINT)
+        return real(self, steps)
+
+    monkeypatch.setattr(Autosave, "advance", advance)
+
+
 def losses(folder):
     return [row[:4] for row in read_history(folder / "history.csv")]
 
@@ -94,12 +108,20 @@ class Checkout:
         self.root = root
         for name in ("ch05", "scripts"):
             shutil.copytree(ROOT / name, root / name, ignore=shutil.ignore_patterns("__pycache__"))
+        shutil.copy(ROOT / "pyproject.toml", root)
         (root / "data").mkdir()
         shutil.copy(ROOT / "data/sample.txt", root / "data")
 
     def edit(self, name, old, new):
         path = self.root / "ch05" / name
         path.write_text(replaced(path.read_text("utf-8"), old, new), "utf-8")
+
+    def solve(self, exercise):
+        stub, solution = (
+            self.root / "ch05/exercises" / at / f"{exercise}.py" for at in ("", "solutions")
+        )
+        _, start, trial = stub.read_text("utf-8").partition("if __name__")
+        stub.write_text(f"import sys\n{solution.read_text('utf-8')}\n{start}{trial}", "utf-8")
 
     def python(self, *arguments, **variables):
         return subprocess.run(

@@ -1,14 +1,16 @@
-import copy
 import random
 import re
 from dataclasses import replace
+from functools import partial
 
 from ch05.evaluation import cross_entropy, mean_batch_loss
+from ch05.experiments.workers import Job, kept, run_all
 from ch05.extras import in_context, scaling
-from ch05.extras.parts import experiment, jobs, laws, recipe
-from ch05.extras.parts.export import export
+from ch05.extras.export import export
+from ch05.extras.parts import experiment, laws, recipe
 from ch05.extras.parts.mixing import Mixture, Repeats, fit_weights
 from ch05.extras.parts.network import Column, Hints
+from ch05.extras.parts.wrapping import wrappings
 from ch05.files.hub import REPOSITORY
 from ch05.files.tokenizer import decode, encode
 from ch05.gpt import count_parameters
@@ -17,6 +19,7 @@ from ch05.models import pretrained
 from ch05.models.counts import KneserNey
 from ch05.settings import Settings
 from ch05.show.terminal import printable
+from ch05.storage.code import present_sources
 from ch05.text.samples import greedy_text
 from ch05.training import load_model
 
@@ -34,24 +37,6 @@ CPU = torch.device("cpu")
 def network(sample):
     *_, (_, model) = recipe.train(sample.train, recipe.BEST.but(steps=10, emb_dim=16), CPU)
     return model
-
-
-@pytest.fixture
-def tiny_gpt2(monkeypatch):
-    model = small_model(vocab_size=50257, context_length=128)
-    monkeypatch.setattr(pretrained, "load_gpt2", lambda: copy.deepcopy(model))
-    monkeypatch.setattr(
-        "ch05.03_train.copy_gpt2_into", lambda ours: ours.load_state_dict(model.state_dict())
-    )
-    return model
-
-
-@pytest.fixture
-def more_text(tmp_path, sample):
-    words = sample.text.split()
-    random.Random(0).shuffle(words)
-    (tmp_path / "more.txt").write_text(" ".join(words), encoding="utf-8")
-    return "--more-text", tmp_path / "more.txt"
 
 
 def test_every_predictor_sums_to_one_and_sees_no_later_token(sample, network):
@@ -93,7 +78,7 @@ def test_defenses_keeps_its_rows_and_mends_a_damaged_one(monkeypatch, tmp_path, 
     assert first.code == 0 and "+ more data" in first.out and list(tmp_path.rglob("defenses.png"))
     next(tmp_path.rglob("results/*.json")).write_bytes(b"")
     assert run_script(*command) == first
-    monkeypatch.setattr(jobs, "train", None)
+    monkeypatch.setattr(recipe, "train", None)
     assert run_script(*command) == first
 
 
@@ -101,23 +86,52 @@ def test_defenses_keeps_its_rows_and_mends_a_damaged_one(monkeypatch, tmp_path, 
 def test_no_extra_trains_on_held_out_text(script, sample, monkeypatch, tiny_gpt2, more_text):
     trained_on = []
 
-    def record(job, stepped):
-        trained_on.append(decode(job.ids))
+    def record(ids, *others):
+        trained_on.append(decode(ids))
         return [(5.0, 1)]
 
-    monkeypatch.setattr(jobs.Job, "curve", record)
+    monkeypatch.setattr(experiment, "curve", record)
     code, out = run_script(f"ch05/extras/{script}.py", *QUICK, *more_text, "sample")
     assert code == 0 and "repeat" in out and max(map(len, trained_on)) > len(sample.text)
     assert not any(decode(sample.val[100:130]) in text for text in trained_on)
 
 
-def test_jobs_side_by_side_give_what_they_give_alone(sample, monkeypatch):
+def test_jobs_side_by_side_give_what_they_give_alone(sample, tmp_path):
     small, windows = recipe.BEST.but(steps=4, emb_dim=16), make_windows(sample.val, 128)
-    work = {seed: jobs.Job(sample.train, small.but(seed=seed), windows, CPU) for seed in (1, 2)}
-    alone = dict(jobs.run_all(work, print))
-    monkeypatch.setattr(jobs, "WORTH_A_PROCESS", 0)
-    torch.testing.assert_close(dict(jobs.run_all(work, print)), alone, atol=1e-4, rtol=0)
-    assert alone[1] != alone[2]
+    results = []
+    for sources in (None, present_sources()):
+        jobs = {
+            tmp_path / f"{seed}.json": Job(
+                partial(recipe.curve, sample.train, small.but(seed=seed), windows, CPU), sources
+            )
+            for seed in (1, 2)
+        }
+        run_all(jobs, (steps := []).append)
+        results.append([kept(file) for file in jobs])
+        assert sorted(steps) == list(range(1, 9))
+    torch.testing.assert_close(*results, atol=1e-4, rtol=0)
+    assert results[0][0] != results[0][1]
+
+
+def test_wrapping_afresh_changes_only_where_lines_break(sample):
+    first, *others = map(decode, wrappings(sample.ids, 4, seed=1))
+    assert first == sample.text and len({first, *others}) == 4
+    for text in others:
+        assert [p.split() for p in text.split("\n\n")] == [p.split() for p in first.split("\n\n")]
+        assert max(map(len, text.split("\n"))) <= max(map(len, first.split("\n")))
+    unwrapped = re.sub(r"(?<!\n)\n(?!\n)", " ", sample.text)
+    verse = re.sub(r"([,.]) ", r"\1\n", unwrapped)
+    assert [len(wrappings(encode(text), 4, seed=1)) for text in (unwrapped, verse, "a")] == [1] * 3
+
+
+def test_any_run_of_the_unedited_model_is_exported(trained, checkout, tmp_path):
+    command = "ch05/extras/export.py", tmp_path / "out", "--run"
+    assert run_script(*command, trained).code == run_script(*command, trained).code == 0
+    checkout.edit(
+        "gpt.py", "x = x + self.dropout(self.attention", "x = self.dropout(self.attention"
+    )
+    checkout.train("--max-steps", 2)
+    assert "cannot be exported" in checkout.python(*command, "last").stderr
 
 
 def test_best_recipe_ends_with_its_two_losses():
@@ -138,7 +152,7 @@ def test_the_best_recipe_does_not_look_at_the_validation_text(sample, monkeypatc
 def test_ablation_changes_the_loss_in_every_row():
     code, out = run_script("ch05/extras/ablation.py", *QUICK, "--effort", 0.015, "--seeds", 1)
     found = re.findall(r"  (\d\.\d{3})", out)
-    assert code == 0 and len(set(found)) == 7
+    assert code == 0 and len(set(found)) == 8
 
 
 def test_gpt2s_layout_loads(tmp_path, monkeypatch):
@@ -231,7 +245,7 @@ def test_finetuning_starts_from_the_given_weights_and_is_a_run(
         2,
     )
     code, out = run_script("ch05/extras/finetune.py", *options, "--export", tmp_path / "out")
-    (folder,) = (tmp_path / "runs").iterdir()
+    (folder,) = (tmp_path / "runs").glob("sample*")
     windows, (before, after) = make_windows(sample.val, 128), (row[3] for row in losses(folder))
     assert code == 0 and before == pytest.approx(cross_entropy(tiny_gpt2, *windows), abs=1e-5)
     assert before > after == pytest.approx(cross_entropy(load_model(folder), *windows), abs=1e-5)
@@ -251,5 +265,7 @@ def test_transformers_loads_an_export_to_the_same_logits(tmp_path, tied):
     text = "The Time Traveller’s 時"
     ids = transformers.AutoTokenizer.from_pretrained(tmp_path)(text, return_tensors="pt").input_ids
     assert torch.equal(ids[0], encode(text))
+    cut = transformers.AutoTokenizer.from_pretrained(tmp_path)(text * 9, truncation=True).input_ids
+    assert len(cut) == model.cfg.context_length
     theirs = transformers.AutoModelForCausalLM.from_pretrained(tmp_path)
     torch.testing.assert_close(theirs(ids).logits, model(ids), atol=1e-4, rtol=1e-4)

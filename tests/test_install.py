@@ -7,6 +7,7 @@ import subprocess
 import sys
 import venv
 import zipfile
+from types import SimpleNamespace
 
 import install
 import pytest
@@ -142,3 +143,30 @@ def test_with_no_pip_at_all_it_is_fetched(server, monkeypatch):
         install.pip_for(sys.executable)
     server.pages["/pip.pyz"] = b"print('pip')", {}
     assert subprocess.check_output(install.pip_for(sys.executable)).strip() == b"pip"
+
+
+def test_a_package_that_is_upgraded_under_the_kernel_asks_for_a_restart(monkeypatch, capsys):
+    commands = []
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+    monkeypatch.setattr(install, "pip_for", lambda python: [python, "-c", "print('pip speaks')"])
+    monkeypatch.setattr(
+        install.importlib.metadata,
+        "distributions",
+        lambda: [SimpleNamespace(name=n) for n in install.KEPT],
+    )
+    real = install.call
+    monkeypatch.setattr(
+        install, "call", lambda *command: commands.append(command) or real(*command)
+    )
+    monkeypatch.setitem(sys.modules, "chardet", SimpleNamespace(__version__="5.2.0"))
+    with pytest.raises(install.InstallError, match="chardet .* Restart"):
+        install.prepare_kernel()
+    assert "chardet" in str(commands) and "requests" not in str(commands)
+    assert "pip speaks" in capsys.readouterr().out
+
+
+def test_windows_without_the_c_runtime(monkeypatch):
+    monkeypatch.setattr(sys, "platform", "win32")
+    monkeypatch.setattr(install, "output_of", lambda *command: None)
+    with pytest.raises(install.InstallError, match="Redistributable"):
+        install.require_torch_loads()

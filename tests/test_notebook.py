@@ -7,10 +7,13 @@ import shutil
 import subprocess
 import sys
 import time
+from itertools import pairwise
 
-from ch05.evaluation import token_losses
+from ch05.evaluation import next_logits
+from ch05.files.paths import SAMPLE
 from ch05.files.tokenizer import encode, spell
 from ch05.gpt import Attention
+from ch05.lab import probes
 from ch05.lab.probes import attention_weights, surprises
 from ch05.sampling import Decoding, entropy
 from ch05.speed import lazy_logits
@@ -72,14 +75,15 @@ def test_attention_weights_are_those_of_the_running_forward(monkeypatch, tokens)
     assert edited.min() > 0
 
 
-def test_surprise_is_each_tokens_loss(monkeypatch):
+def test_surprise_is_each_tokens_loss_given_the_text_before_it(monkeypatch):
     monkeypatch.setattr(lazy_logits, "said", set())
+    monkeypatch.setattr(probes, "PAGE", 7)
     model, ids = small_model(), torch.arange(30)
-    expected = token_losses(model, ids[:24].view(2, 12), ids[1:25].view(2, 12)).flatten()
-    found, guesses, _ = surprises(model, ids)
-    torch.testing.assert_close(found[:24], expected)
-    assert len(found) == 29 and guesses[11, 0] == model(ids[None, :12])[0, -1].argmax()
-    assert not lazy_logits.said
+    expected = [F.cross_entropy(next_logits(model, ids[:n]), ids[n]) for n in range(1, 30)]
+    starts = probes.page_starts(model, 30)
+    pages = [surprises(model, ids, start or 1, end)[0] for start, end in pairwise(starts)]
+    torch.testing.assert_close(torch.cat(pages), torch.stack(expected))
+    assert len(pages) == 5 and not lazy_logits.said
 
 
 def test_the_panels(overfitted, tmp_path):
@@ -87,7 +91,7 @@ def test_the_panels(overfitted, tmp_path):
     from ch05.lab.explorer import Explorer
 
     shutil.copytree(overfitted, tmp_path / "runs/other")
-    explorer = Explorer(find_run(overfitted))
+    (explorer := Explorer()).follow(find_run(overfitted))
     panel, panels = (
         explorer.next_token,
         (explorer.next_token, explorer.surprise, explorer.attention),
@@ -113,6 +117,57 @@ def test_the_panels(overfitted, tmp_path):
         )
 
 
+@pytest.fixture
+def explorer(trained):
+    pytest.importorskip("ipywidgets")
+    from ch05.lab.explorer import Explorer
+
+    (explorer := Explorer()).follow(find_run(trained))
+    return explorer
+
+
+def test_weights_that_are_loading_or_fail_to_show_no_figures(explorer, monkeypatch, tiny_gpt2):
+    from ch05.lab import explorer as module
+
+    panel, meanwhile = explorer.next_token, []
+
+    def fail():
+        meanwhile.append((panel.output.value, panel.bars[0].value))
+        raise OSError("no network")
+
+    assert "unused in training" in panel.output.value
+    monkeypatch.setattr(module, "load_gpt2", fail)
+    explorer.weights.value, ids = module.GPT2, panel.ids
+    panel.draw_one.click()
+    assert "Loading" in meanwhile[0][0] and meanwhile[0][1] == panel.bars[0].value == ""
+    assert all("no network" in each.output.value for each in explorer.panels) and panel.ids is ids
+    monkeypatch.setattr(module, "load_gpt2", lambda: tiny_gpt2)
+    explorer.load()
+    assert "Entropy" in panel.output.value and "unused" not in panel.output.value
+
+
+def test_a_byte_token_stays_when_one_types_on(explorer):
+    panel = explorer.next_token
+    start = panel.ids
+    panel.append(torch.tensor([564]))  # a space, and two bytes of a curly quote
+    panel.prompt.value += " and"
+    assert panel.ids.tolist() == [*start, 564, *encode(" and")]
+    panel.undo.click(), panel.undo.click()
+    assert torch.equal(panel.ids, start)
+    panel.top_k.value = 1
+    assert "cut, from" in panel.bars[1].value and ",0.3)" in panel.bars[1].value
+
+
+def test_pages_lose_no_character_and_every_token_has_a_width(explorer):
+    panel, shown = explorer.surprise, []
+    panel.text.value = text = "時間“過”" * 60
+    for number in range(1, panel.page.max + 1):
+        panel.page.value = number
+        shown += re.findall(r'class="token"[^>]*>([^<]*)<', panel.output.value)
+    assert panel.page.max > 1 and all(shown) and len(shown) == len(encode(text))
+    assert "".join(shown).replace("◌", "") == text
+
+
 def execute(*more, root=ROOT):
     nbclient, nbformat = pytest.importorskip("nbclient"), pytest.importorskip("nbformat")
     notebook = nbformat.reads(TINY_NOTEBOOK, 4)
@@ -127,7 +182,8 @@ def execute(*more, root=ROOT):
 
 def as_text(outputs):
     parts = (
-        o.get("text") or "\n".join(o.get("traceback", [])) or o.data["text/plain"] for o in outputs
+        o.get("text") or "\n".join(o.get("traceback", [])) or o.data["text/plain"] + "\n"
+        for o in outputs
     )
     return "".join(parts)
 
@@ -181,6 +237,27 @@ chapter.train()"""
     assert len(runs) == 6 and len({losses(run)[-1] for run in runs}) == 5
     assert later[6] == "lr must be a number above 0"
     assert "The step had not finished" in later[7] and "You have edited" in later[8]
+
+
+def test_the_chapters_other_calls(tmp_path):
+    (tmp_path / "mine.txt").write_text(SAMPLE.read_text("utf-8")[500:], "utf-8")
+    smoothed = replaced(listing("batch_loss"), "y.flatten()", "y.flatten(), label_smoothing=0.9")
+    _, later = execute(
+        "chapter.train(weight_decay=1); print(explorer.name.value)",
+        "chapter.train(run='x', max_steps=3)",
+        f"{smoothed}\nchapter.compare(seeds=2)",
+        "chapter.check(13)",
+        f"Chapter({str(tmp_path / 'mine.txt')!r});",
+        "Chapter(max_step=3)",
+    )
+    assert (
+        "_edit" not in later[0]
+        and "already finished" in run_script(TRAIN, *TINY, "--weight-decay", 1).out
+    )
+    assert f"of {find_run('last').folder.name}" in later[0]
+    assert "larger max_steps=" in later[1] and "--" not in later[1] and find_run("x").step == 3
+    assert re.search(r"your edit .* worse", later[2]) and "e13_top_k.py: not started" in later[3]
+    assert "Text: mine.txt" in later[4] and "there is no setting max_step" in later[5]
 
 
 def test_files_that_change_under_the_kernel(checkout):
@@ -269,6 +346,46 @@ def test_in_a_browser(lab_page, trained, sample):
 
     for name in ("surprise", "attention"):
         page.locator(f".panel-{name} textarea").fill(AWKWARD)
-        expect(page.locator(f".panel-{name} .mathjax_ignore")).to_have_text(AWKWARD, timeout=30_000)
+        tokens = page.locator(f".panel-{name} .token")
+        expect(tokens).to_have_count(len(encode(AWKWARD)), timeout=30_000)
+        assert "".join(tokens.all_text_contents()).replace("◌", "") == AWKWARD
+        tokens.nth(1).click()
+        expect(page.locator(f".panel-{name}")).to_contain_text('"script" (outlined)')
+        page.locator(f".panel-{name} .choose-token input").press("ArrowUp")
+        expect(page.locator(f".panel-{name}")).to_contain_text('">" (outlined)')
+
+    panel.locator("select").press("r")
+    page.set_viewport_size({"width": 800, "height": 12000})
+    page.wait_for_timeout(1000)
+    assert page.locator(".jp-RawCell").count() == 0
+    tracks = page.locator(".ch05-panel .slider-container").all()
+    assert len(tracks) == 15 and all(track.bounding_box()["width"] > 60 for track in tracks)
     assert page.evaluate("window.hacked") is None
     assert page.locator(".jp-OutputArea mjx-container").count() == 0
+
+
+def test_the_report_opens_offline_and_text_stays_text(checkout, tmp_path):
+    sync_api = pytest.importorskip("playwright.sync_api")
+    browser = shutil.which("chromium") or pytest.skip("needs chromium")
+    checkout.edit("gpt.py", "import math", f"import math\nNOTE = {'</section>' + AWKWARD!r}")
+    checkout.python("-m", "ch05", *TINY, "--run", tmp_path / "run")
+    checkout.python("ch05/05_decoding.py", "--run", "last", "--prompt", AWKWARD)
+    alone = shutil.move(tmp_path / "run/report.html", tmp_path / "handed in.html")
+    with sync_api.sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=browser).new_page(offline=True)
+        page.goto(alone.as_uri())
+        text = page.inner_text("body")
+        assert (
+            page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True] * 4
+        )
+        assert page.locator("script, b").count() == 0
+    for expected in (
+        "weight_decay",
+        "+NOTE = ",
+        "Watching it learn",
+        "Perplexity",
+        "[greedy]",
+        AWKWARD,
+    ):
+        assert expected in text
+    assert str(tmp_path) not in text

@@ -129,9 +129,9 @@ def report_of_the_books_values():
 
 def test_the_bar_on_losses():
     report = report_of_the_books_values()
-    assert report.number("loss", "validation 250", 5.704, 3) == "5.704 ~ 5.700"
+    assert report.number("loss", "validation 250", 5.704, 3) == f"5.704 {report.signs[1]} 5.700"
     assert report.scorecard()
-    assert report.number("loss", "validation 250", 5.706, 3) == "5.706 != 5.700"
+    assert report.number("loss", "validation 250", 5.706, 3) == f"5.706 {report.signs[2]} 5.700"
     assert not report.scorecard()
 
 

@@ -19,21 +19,9 @@ from ch05.training import autosave, load_model
 
 import pytest
 import torch
-from helpers import ROOT, TINY, TRAIN, assert_same_run, losses, refusal, run_script
+from helpers import ROOT, TINY, TRAIN, assert_same_run, losses, press_ctrl_c, refusal, run_script
 
 posix_only = pytest.mark.skipif(os.name == "nt", reason="needs POSIX signals")
-
-
-def press_ctrl_c(monkeypatch, during_step):
-    real, pressed = autosave.Autosave.advance, []
-
-    def advance(self, steps):
-        if self.run.step + 1 == during_step and not pressed:
-            pressed.append(True)
-            signal.raise_signal(signal.SIGINT)
-        return real(self, steps)
-
-    monkeypatch.setattr(autosave.Autosave, "advance", advance)
 
 
 def test_history_columns(trained):
@@ -112,6 +100,20 @@ def test_two_minutes_are_at_risk_on_a_slow_disk_too(tmp_path, monkeypatch, save_
     assert run_script(TRAIN, *TINY, *options).code == 0
     at_risk = [later + save_seconds - earlier for earlier, later in pairwise(saves)]
     assert max(at_risk) <= 120 and min(at_risk[:-1]) > 120 - 13 - save_seconds
+
+
+def test_saves_return_to_their_pace_after_a_pause(tmp_path, monkeypatch):
+    clock, saves, advance = [0.0], [], autosave.Autosave.advance
+
+    def slow_step(self, steps):
+        clock[0] += 500 if self.run.step == 4 else 1
+        return advance(self, steps)
+
+    monkeypatch.setattr(autosave, "time", SimpleNamespace(perf_counter=lambda: clock[0]))
+    monkeypatch.setattr(autosave.Autosave, "advance", slow_step)
+    monkeypatch.setattr(Run, "save", lambda run: saves.append(run.step))
+    run_script(TRAIN, *TINY, "--max-steps", 50, "--run", tmp_path)
+    assert saves == [5, 10, 50]  # at 10, the wait for the next evaluation still seems long
 
 
 def test_unchanged_best_weights_are_written_once(tmp_path, monkeypatch):
@@ -194,6 +196,10 @@ def test_folder_names(sample):
     label = f"sample-{sample.fingerprint[:6]}"
     assert name(sample, Settings(lr=0.001, tie_weights=True)) == f"{label}_lr-0.001_tie-weights"
     assert name(sample, replace(PRESETS["quick"], n_layers=4)) == f"{label}_quick_n-layers-4"
+    many = Settings(1, 2, 3, 4, 5, 0.123456789, 0.7, 0.8, 9, 10, 11, 5, True, True, 14, 15)
+    assert len(name(sample, many)) < 80 and name(sample, many) != name(
+        sample, replace(many, curve_tokens=1)
+    )
     odd = Corpus("../a:b*\x1b[0m.txt", sample.ids)
     assert name(odd, Settings()) == f"a-b-0m-{sample.fingerprint[:6]}"
     assert name(replace(sample, ids=sample.ids[1:]), Settings()) != label
@@ -254,7 +260,7 @@ def test_format_1_from_another_device_opens(tmp_path, monkeypatch):
     assert run.model_with("best").head.weight.eq(1).all()
     run.save()
     added = torch.load(tmp_path / "finished.pt", weights_only=True).keys() - stored.keys()
-    assert added == {"code", "best_step", "probe", "device", "restarted", "saved_at"}
+    assert added == {"code", "best_step", "probe", "findings", "device", "restarted", "saved_at"}
 
 
 FORMAT_1 = ROOT / "tests/format_1"  # written by commit 7f6f761, with these options

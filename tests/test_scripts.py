@@ -8,14 +8,16 @@ from ch05.files.tokenizer import encode
 from ch05.settings import Settings
 from ch05.show import cli
 from ch05.show.plots import render
-from ch05.show.report import Report
+from ch05.show.report import SAME, Report
 from ch05.show.terminal import Terminal
 from ch05.show.token_plots import lay_out, plot_next_token, plot_token_losses
+from ch05.storage.folders import find_run
 from ch05.training import load_model
 
+import matplotlib
 import pytest
 import torch
-from helpers import ROOT, TINY, TRAIN, losses, refusal, run_script
+from helpers import ROOT, TINY, TRAIN, losses, refusal, replaced, run_script
 
 SCRIPTS = [
     path.relative_to(ROOT).as_posix()
@@ -33,7 +35,7 @@ def test_help(script):
 
 def assert_every_digit_matches(report, *groups):
     expected = {(group, name) for group in groups for name in report.printed[group].values}
-    assert {key: mark for key, (mark, _) in report.marks.items()} == dict.fromkeys(expected, "=")
+    assert {key: mark for key, (mark, _) in report.marks.items()} == dict.fromkeys(expected, SAME)
 
 
 def test_cross_entropy_matches_every_printed_digit():
@@ -47,18 +49,18 @@ def test_the_novel_matches_every_printed_digit(novel):
 
 
 def test_offline_the_tour_overfits_the_sample(empty_data, tmp_path):
-    code, out = run_script("ch05/__main__.py", "--quick", "--device", "cpu", "--max-steps", 80)
-    (folder,) = (tmp_path / "runs").iterdir()
+    code, out = run_script("ch05/__main__.py", "--quick", "--device", "cpu", "--max-steps", 120)
+    (folder,) = (tmp_path / "runs").glob("[!.]*")
     history = losses(folder)
-    assert code == 0 and folder.name.endswith("_quick_max-steps-80")
+    assert code == 0 and folder.name.endswith("_quick_max-steps-120")
     assert history[-1][3] > min(row[3] for row in history) + 0.15 and "Greedy: always" in out
 
 
 def test_without_the_novel_everything_runs_on_the_sample(empty_data, tmp_path):
     code, out = run_script("ch05/__main__.py", *TINY[2:], "--max-steps", 3)
     assert code == 0 and str(empty_data / "pg35.txt") in out
-    assert "the book's on the right" not in out and "Scorecard" not in out
-    (folder,) = (tmp_path / "runs").iterdir()
+    assert "as in the book" not in out and "Scorecard" not in out
+    (folder,) = (tmp_path / "runs").glob("[!.]*")
     assert folder.name.startswith("sample-")
     pictures = {path.name for path in folder.glob("*.png")}
     assert pictures == {"loss.png", "next_token.png", "token_losses.png"}
@@ -71,7 +73,9 @@ def test_check_needs_the_novel(empty_data):
 
 @pytest.mark.parametrize("script", ["ch05/04_overfitting.py", "ch05/05_decoding.py"])
 def test_later_steps_name_their_run_or_the_script_to_run_first(script, trained):
-    assert "03_train.py" in refusal(script)
+    assert "03_train.py first" in refusal(script) and "03_train.py --quick" in refusal(
+        script, "--quick"
+    )
     code, out = run_script(script, "--run", trained)
     assert code == 0 and f"Run: {trained}" in out
 
@@ -90,6 +94,7 @@ def test_later_steps_name_their_run_or_the_script_to_run_first(script, trained):
         ("--emb-dim 40000", "--emb-dim"),
         ("--device tpu", "--device"),
         ("--text nowhere.txt", "nowhere.txt"),
+        ("--text ~nobody-at-all/x", "nobody-at-all"),
     ],
 )
 def test_bad_settings(options, cause):
@@ -143,7 +148,7 @@ def test_a_readers_text_stays_text_in_the_terminal(capsys):
 def test_a_readers_text_stays_text_in_figures():
     ids = encode(AWKWARD)
     assert "".join(word for word, _, _ in lay_out(ids)).endswith("時$")
-    svg = render(plot_next_token(torch.randn(50257), AWKWARD, [0.5, 1.0], 10, 0.9), "svg")
+    svg = render(plot_next_token(torch.randn(50257), AWKWARD, [0.5, 1.0], [(10, 0.9)]), "svg")
     panels = {f"{AWKWARD}{n}": (ids, torch.rand(len(ids))) for n in range(4)}
     assert b"\\x1b[2J" in svg and b"\\x1b" in render(plot_token_losses(panels), "svg")
 
@@ -163,6 +168,8 @@ def test_overlay_refusals(tmp_path):
     assert "03_train.py" in refusal("scripts/plot_losses.py", tmp_path)
     (tmp_path / "history.csv").write_text("step,epoch,train_loss,val_loss,seconds\n0,0,1,5,2,5,3")
     assert "line 2" in refusal("scripts/plot_losses.py", tmp_path)
+    (tmp_path / "history.csv").write_text("step,epoch,train_loss,val_loss,seconds\n0,0,nan,nan,3")
+    assert "line 2" in refusal("scripts/plot_losses.py", tmp_path)
     assert ".svg" in refusal("scripts/plot_losses.py", tmp_path, "-o", "a.doc")
 
 
@@ -179,23 +186,26 @@ def test_a_card_that_is_too_old_gives_way_to_the_cpu(monkeypatch, capsys):
 def test_step_3_says_which_limit_ended_it_and_that_it_diverged():
     out = run_script(TRAIN, *TINY, "--epochs", 1, "--max-steps", 500, "--lr", 10).out
     assert re.search(r"Ended by --epochs 1 at step \d+, before --max-steps 500", out)
-    assert "diverging" in out and "No: training diverged" in out
+    assert "shot up" in out and "No. First" in out
 
 
 def test_a_run_is_set_beside_its_parent_and_is_found_by_name(tmp_path):
     run_script(TRAIN, *TINY)
-    (parent,) = (tmp_path / "runs").iterdir()
+    (parent,) = (tmp_path / "runs").glob("[!.]*")
     out = run_script(TRAIN, *TINY, "--weight-decay", 3).out
-    (child,) = set((tmp_path / "runs").iterdir()) - {parent}
+    (child,) = set((tmp_path / "runs").glob("[!.]*")) - {parent}
     bests = [f"{min(row[3] for row in losses(folder)):.3f}" for folder in (parent, child)]
-    assert re.search(r"weight_decay +0.1 +3.0 *\nBest validation loss +{} +{}".format(*bests), out)
+    assert re.search(
+        r"weight_decay +0.1 +3.0 *\nBest validation cross-entropy +{} +{}".format(*bests), out
+    )
     assert (child / "comparison.png").exists()
     yardsticks = [
         float(n) for n in re.findall(r"(?:Uniform|Unigram|Trigram): [a-z ]+([\d.]+)", out)
     ]
     assert yardsticks[0] == 10.825 > yardsticks[1] > yardsticks[2]
     listing = run_script("ch05/__main__.py", "--list").out
-    assert f"{child.name}\n  best {bests[1]}" in listing
+    assert re.findall(r" (\d\.\d{3}) +30 +\d+ +20\d\d-", listing) == sorted(bests)
+    assert f"Run: {child}" in run_script("ch05/05_decoding.py", "--run", "last", "--seed", 1).out
     assert (
         f"Run: {child}" in run_script("ch05/05_decoding.py", "--run", child.name, "--seed", 1).out
     )
@@ -239,3 +249,63 @@ def test_step_4_on_a_read_only_run(finished, monkeypatch, tmp_path):
     code, out = run_script("ch05/04_overfitting.py", "--run", finished)
     (picture,) = tmp_path.glob("ch05-*/token_losses.png")
     assert code == 0 and str(picture) in out
+
+
+def test_step_3_shows_a_read_only_run(finished, monkeypatch):
+    def refuse(*arguments, **options):
+        raise PermissionError(13, "Read-only")
+
+    monkeypatch.setattr("filelock.FileLock.acquire", refuse)
+    assert "already finished" in run_script(TRAIN, *TINY, "--run", finished).out
+    assert "cannot write to" in refusal(TRAIN, *TINY, "--run", finished, "--restart")
+
+
+def test_a_run_is_plotted_from_its_checkpoint(finished, tmp_path):
+    (finished / "history.csv").write_text("step,epoch,train_loss,val_loss,seconds\n0,0,1,1.234,0")
+    with matplotlib.rc_context({"svg.fonttype": "none"}):
+        run_script("scripts/plot_losses.py", finished, "-o", tmp_path / "a.svg")
+    assert f"lowest {find_run(finished).best.val_loss:.3f}" in (tmp_path / "a.svg").read_text(
+        "utf-8"
+    )
+
+
+def test_step_1_descends_the_gradient_that_pytorch_finds():
+    step = import_module("ch05.01_cross_entropy")
+    logits = torch.tensor(step.LOGITS, requires_grad=True)
+    torch.nn.functional.cross_entropy(logits, torch.tensor(step.TARGETS)).backward()
+    out = run_script("ch05/01_cross_entropy.py").out
+    shown = [float(number) for number in re.findall(r"[+-]0\.\d{4}", out)]
+    assert shown == pytest.approx(logits.grad.flatten().tolist(), abs=5e-5)
+    falling = [float(loss) for loss in re.findall(r"(?m)^\d +(0\.\d{4})", out)]
+    assert falling[0] == 0.6918 and falling == sorted(set(falling), reverse=True) and falling[1:]
+
+
+def test_a_padded_vocabulary(checkout):
+    checkout.edit("gpt.py", "50257", "50304")
+    checkout.edit("gpt.py", "logits.argmax(dim=-1, keepdim=True)", "idx[:, :1] * 0 + 50300")
+    result = checkout.python("-m", "ch05", *TINY, "--max-steps", 2)
+    assert result.returncode == 0 and "<|pad|>" in result.stdout, result.stderr
+
+
+def test_a_shape_bugs_traceback_ends_at_the_learners_line(checkout):
+    checkout.edit("gpt.py", "nn.Linear(4 * cfg.emb_dim,", "nn.Linear(3 * cfg.emb_dim,")
+    last_frame = checkout.python(TRAIN, *TINY).stderr.rpartition('  File "')[2]
+    assert "gpt.py" in last_frame and "self.down(" in last_frame
+
+
+def test_threads_give_way_on_a_busy_machine():
+    variables = {name: value for name, value in os.environ.items() if "OMP_" not in name}
+    command = [sys.executable, ROOT / "ch05/01_cross_entropy.py"]
+    said = subprocess.run(
+        command, env=variables | {"OMP_DISPLAY_ENV": "VERBOSE"}, capture_output=True
+    )
+    assert re.search(rb"GOMP_SPINCOUNT = '1500'|KMP_BLOCKTIME='0", said.stderr + said.stdout)
+
+
+def test_the_readmes_example(novel, monkeypatch, capsys):
+    page = (ROOT / "ch05/README.md").read_text(encoding="utf-8")
+    example = next(
+        code for code in re.findall(r"(?s)```python\n(.*?)```", page) if "backward" in code
+    )
+    exec(replaced(example, "range(8)", "range(1)"), names := {})
+    assert names["best_loss"] < 7 and "The Time Traveller" in capsys.readouterr().out

@@ -2,6 +2,7 @@ from ch05.evaluation import accuracy, mean_batch_loss, token_losses
 from ch05.gpt import batch_loss, generate
 from ch05.speed import (
     devices,
+    faster,
     head_loss,
     lazy_logits,
     mode,
@@ -48,6 +49,25 @@ def test_every_kernel_is_the_same_product(rows, shape):
         torch.testing.assert_close(
             products.product(x, laid_out, bias), expected, atol=5e-3, rtol=1e-4
         )
+
+
+@pytest.mark.parametrize("smoothing", [0, 0.2])
+@pytest.mark.parametrize("tied", [False, True])
+def test_equal_rows_are_worked_out_once_and_exactly(monkeypatch, tied, smoothing):
+    def loss(model, x, y):
+        return F.cross_entropy(model(x).flatten(0, 1), y.flatten(), label_smoothing=smoothing)
+
+    model, (x, y) = small_model(tie_weights=tied), torch.randint(600, (2, 9, 12))
+    model.head.weight.data[500:] = torch.randn(24)  # some of which are targets
+    rows, real = [], head_loss.loss_and_gradients
+    monkeypatch.setattr(
+        head_loss, "loss_and_gradients", lambda *a: rows.append(len(a[1])) or real(*a)
+    )
+    ours, plain = (loss_and_gradients(f, model, x, y) for f in (faster(loss), loss))
+    torch.testing.assert_close(ours, plain, atol=2e-5, rtol=1e-4)
+    assert rows == [501 + len(y[y >= 500].unique())]
+    with torch.no_grad():
+        torch.testing.assert_close(faster(loss)(model, x, y), plain[0])
 
 
 def test_huge_logits_do_not_overflow():

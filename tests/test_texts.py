@@ -1,18 +1,23 @@
 import os
+import random
 import subprocess
 import sys
+import textwrap
+import unicodedata
+from statistics import mean
 
 from ch05.errors import DownloadError
 from ch05.files import gutenberg
 from ch05.files.paths import SAMPLE
 from ch05.files.text import MAX_BYTES, strip_gutenberg
-from ch05.files.tokenizer import encode
+from ch05.files.tokenizer import decode, encode, get_tokenizer
 from ch05.loader import load_book
 from ch05.text.corpus import Corpus
 from ch05.text.reading import load_corpus
+from ch05.text.repeats import WORD
 
 import pytest
-from helpers import ROOT, refusal, run_script
+from helpers import ROOT, TINY, TRAIN, refusal, run_script
 
 STORY = SAMPLE.read_text(encoding="utf-8").strip()
 START = "*** START OF THE PROJECT GUTENBERG EBOOK A TALE ***"
@@ -175,7 +180,7 @@ def test_the_pinned_copy_needs_the_right_hash(
 
 
 def test_another_edition_runs_with_a_note(server, empty_data):
-    server.pages["/pg35.txt"] = ebook("The Time Machine\n" + (STORY * 20)[:179_000]), {}
+    server.pages["/pg35.txt"] = ebook("The Time Machine\n" + made_up(0, "abcdefgh", 44_750)), {}
     code, out = run_script("ch05/02_load_data.py")
     assert code == 0 and "numbers will differ" in out and "179,698" not in out
 
@@ -255,10 +260,86 @@ def test_ones_own_text_around_a_gutenberg_book_is_kept(joint):
     assert strip_gutenberg(text) == f"{STORY}\n\nTheirs\n\nMine again\n\nMore\n\nEnd"
 
 
-def test_a_folder_is_read_in_name_order(tmp_path):
-    for name in ("b.txt", "C.TXT", "a.md", "._a.txt", "cover.png"):
-        (tmp_path / name).write_text(name)
-    assert load_corpus([str(tmp_path)]).text == "a.md\n\nb.txt\n\nC.TXT"
+def test_a_folder_is_read_whole_and_in_natural_order(tmp_path, monkeypatch):
+    wanted = ["a.md", "b2.txt", "b10.txt", "C.TXT", "part2/z.txt", "part10/a.txt"]
+    for name in (*wanted, "._a.txt", ".git/a.txt", "cover.png", "~$a.txt"):
+        for folder in ("sample", "2024"):
+            (tmp_path / folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / folder / name).write_bytes(name.encode() if name in wanted else b"\0\1")
+    monkeypatch.chdir(tmp_path)
+    for folder in ("sample", "2024"):
+        corpus = load_corpus([folder])
+        assert corpus.text == "\n\n".join(wanted)
+        assert corpus.notes == (f"Files read in {folder}: 6. Others skipped: 2.",)
+
+
+def corpus_of(folder, *texts):
+    for number, text in enumerate(texts):
+        (folder / f"{number}.txt").write_text(text, encoding="utf-8")
+    return load_corpus([str(folder)])
+
+
+def overlap(corpus):
+    """The share of the validation text's stretches of 60 bytes that training has, spaces aside."""
+    train, val = ("".join(decode(ids).split()).encode() for ids in (corpus.train, corpus.val))
+    return mean(val[start : start + 60] in train for start in range(0, len(val) - 60, 7))
+
+
+def made_up(seed, alphabet, words):
+    rng = random.Random(seed)
+    return " ".join("".join(rng.choices(alphabet, k=3)) for _ in range(words))
+
+
+POEMS = [made_up(n, "abcdefgh", 22).replace(" ", "\n", 3) + "." for n in range(150)]
+CHINESE = made_up(0, "时间过得很快小猫跑草地吃了一条鱼", 1500).replace(" ", "")
+FRENCH = made_up(0, "éèàçôabc", 2000)
+
+
+@pytest.mark.parametrize(
+    "texts",
+    [
+        [f"{STORY}\n\n{STORY}"],
+        [*POEMS, "\n\n".join(POEMS)],
+        [*POEMS, "\n\n".join(f"No. {n}\n{poem}" for n, poem in enumerate(reversed(POEMS)))],
+        [textwrap.fill(CHINESE, 30), textwrap.fill(CHINESE, 41)],
+        [FRENCH, unicodedata.normalize("NFD", FRENCH)],
+        [STORY, STORY.replace("harbour", "harbor")],
+    ],
+    ids=["pasted twice", "poems", "poems reordered", "wrapped", "NFD", "edition"],
+)
+def test_validation_text_is_never_trained_on(tmp_path, texts):
+    corpus = corpus_of(tmp_path, *texts)
+    assert overlap(corpus) == 0 and not corpus.caveat and "repeats" in "".join(corpus.notes)
+    assert set(WORD.findall(unicodedata.normalize("NFC", " ".join(texts)))) - set(
+        WORD.findall(corpus.text)
+    ) <= set(map(str, range(150)))
+
+
+def test_a_text_that_cannot_be_separated_says_so_beside_its_loss(tmp_path):
+    (tmp_path / "a.txt").write_text(POLISH, encoding="utf-8")
+    out = run_script(TRAIN, *TINY, "--text", tmp_path / "a.txt", "--max-steps", 2).out
+    assert "100% of the validation" in out.partition("This run's best weights")[2]
+
+
+def test_a_second_draft_loses_no_new_text(tmp_path):
+    chapter = "At last the bell was rung again, and nobody in the town could say by whom."
+    assert corpus_of(tmp_path, STORY, f"{STORY}\n\n{chapter}").text == f"{STORY}\n\n{chapter}"
+
+
+def test_small_print_after_the_end_marker():
+    closing = (
+        "This file should be named tale10.txt\nA later edition gets a new number\n\n"
+        "Project Gutenberg eBooks come from several printed editions.\n\nPlease give.\n\n"
+        "***START**THE SMALL PRINT!**FOR PUBLIC DOMAIN EBOOKS**START***\nTerms.\n\n"
+        "*END THE SMALL PRINT! FOR PUBLIC DOMAIN EBOOKS*Ver.02/11/02*END*\n"
+    )
+    assert strip_gutenberg(f"{HEADER}\n{START}\n{STORY}\n{END}\n\n{closing}") == STORY
+
+
+def test_a_long_text_is_encoded_in_pieces_to_the_same_tokens():
+    text = (STORY + " \n\n 時間  <|endoftext|>'s") * 40
+    assert encode(text).tolist() == get_tokenizer().encode(text, allowed_special="all")
+    assert decode(encode(text)) == text
 
 
 @pytest.mark.parametrize(
@@ -267,10 +348,9 @@ def test_a_folder_is_read_in_name_order(tmp_path):
         STORY.encode("utf-16"),
         ebook(),
         " ".join(STORY.replace("’", "'").replace("“", '"').split()).encode(),
-        STORY.replace("harbour", "harbor", 2).encode(),
         STORY[len(STORY) // 2 :].partition("\n")[2].encode(),
     ],
-    ids=["encoding", "header", "rewrapped", "edition", "a part"],
+    ids=["encoding", "header", "rewrapped", "a part"],
 )
 def test_a_text_is_used_once_and_the_repeat_is_named(tmp_path, copy):
     (tmp_path / "again.txt").write_bytes(copy)

@@ -22,6 +22,7 @@ from torch.optim import Optimizer
 
 MakeOptimizer = Callable[[GPT, Settings], Optimizer]
 STEPS = range(0, 81, 10)
+EARLY_STEPS = [0, *range(10, 61, 5), 80, 120, 160, 200]
 NUDGE = 1e-5
 RATES = {"AdamW": (0.003, 0.01, 0.03), "Gradient descent": (0.3, 1.0, 3.0)}
 
@@ -161,7 +162,7 @@ def adamw(run: Run) -> Finding:
 
 def frequencies(run: Run) -> Finding:
     """The model first learns token frequencies"""
-    train, steps = run.corpus.train, [0, *range(10, 61, 5), 80, 120, 160, 200]
+    train, steps = run.corpus.train, EARLY_STEPS
     x, distances, losses = some_training_text(run, 512)[0], [], []
     for model in models_at(steps, run, chapter().make_optimizer, lr=0.004):
         counts = train.bincount(minlength=model.cfg.vocab_size) / len(train)

@@ -1,10 +1,12 @@
 """What each exercise must do, tried on inputs that tell the usual mistakes apart."""
 
+import copy
 import math
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
-from ch05.sampling import keep_top_p
+from ch05.gpt import GPT, GPTConfig, batch_loss
 
 import torch
 import torch.nn.functional as F
@@ -54,8 +56,9 @@ class Without(TorchFunctionMode):
 
 def cross_entropy(answer: Any) -> None:
     logits, targets = torch.randn(5, 7), torch.randint(7, (5,))
+    shifted = logits + 1000 * torch.arange(5)[:, None]  # which softmax ignores
     with Without("softmax", "log_softmax", "logsumexp", "cross_entropy"):
-        got = [answer.cross_entropy(logits * scale, targets) for scale in (1, 1000)]
+        got = [answer.cross_entropy(z, targets) for z in (logits, shifted, logits * 1000)]
     wanted = F.cross_entropy(logits, targets)
     slips = {
         "That is the sum: take the mean.": wanted * 5,
@@ -63,8 +66,17 @@ def cross_entropy(answer: Any) -> None:
         "Use the natural logarithm.": wanted / math.log(2),
     }
     compare("On five rows of logits", got[0], wanted, slips)
-    expect(math.isfinite(got[1]), "Large logits overflow. Subtract each row's largest first.")
-    compare("On large logits", got[1], F.cross_entropy(logits * 1000, targets))
+    expect(math.isfinite(got[1]), "Large logits overflow. Subtract each row's own largest first.")
+    compare("On large logits", got[1], F.cross_entropy(shifted, targets))
+    expect(
+        math.isfinite(got[2]),
+        "A tiny probability rounds to 0, whose log is -inf. Use log(exp(a) / b) = a - log(b).",
+    )
+    compare("On logits far apart", got[2], F.cross_entropy(logits * 1000, targets))
+    has_gradient = getattr(
+        answer.cross_entropy(logits.requires_grad_(), targets), "requires_grad", 0
+    )
+    expect(has_gradient, "No gradient can flow through your loss. Keep it a tensor.")
 
 
 def top_p(answer: Any) -> None:
@@ -80,7 +92,10 @@ def top_p(answer: Any) -> None:
     logits = 2 * torch.randn(4, 30)
     for p in (0.01, 0.5, 0.9, 1):
         got = answer.keep_top_p(logits.clone(), p).softmax(dim=-1)
-        compare(f"As probabilities, on four rows at p={p}", got, keep_top_p(logits, p).softmax(-1))
+        probs = logits.double().softmax(dim=-1)
+        likelier = (probs[:, None, :] * (probs[:, None, :] > probs[:, :, None])).sum(dim=-1)
+        wanted = logits.masked_fill(likelier >= p, -math.inf).softmax(dim=-1)
+        compare(f"As probabilities, on four rows at p={p}", got, wanted)
 
 
 def repetition_penalty(answer: Any) -> None:
@@ -114,17 +129,25 @@ def warm_up(answer: Any) -> None:
 
 def clipping(answer: Any) -> None:
     def clipped(max_norm: float) -> Tensor:
-        first, second, idle = (nn.Parameter(torch.ones(1)) for _ in range(3))
-        first.grad, second.grad = torch.tensor([3.0]), torch.tensor([-4.0])
+        first, second, idle = (nn.Parameter(torch.ones(2)) for _ in range(3))
+        first.grad, second.grad = torch.tensor([1.0, 2.0]), torch.tensor([2.0, -4.0])
         answer.clip_gradients(iter([first, idle, second]), max_norm)
         return torch.cat([first.grad, second.grad])
 
+    whole, each = torch.tensor([1.0, 2, 2, -4]), torch.tensor([5.0, 5, 20, 20]).sqrt()
     slips = {
-        "Take all the gradients as one vector, so that its direction stays.": [1, -1],
-        "Nothing changed. Work in place, and `parameters` can be read only once.": [3, -4],
+        "Take all the gradients as one vector, so that its direction stays.": whole / each,
+        "The length is the root of the sum of all squares, not a sum of lengths.": whole / 45**0.5,
+        "Add up the squares of all the elements, to one number.": whole / each[[0, 2, 0, 2]],
+        "Take the square root of the sum of squares.": whole / 25,
+        "Do not clamp each element, which turns the vector.": whole.sign(),
+        "Nothing changed. Work in place, and `parameters` can be read only once.": whole,
     }
-    compare("For the gradients 3 and -4, clipped to 1", clipped(1), [0.6, -0.8], slips)
-    compare("Clipped to 10", clipped(10), [3, -4], {"A short gradient stays as it is.": [6, -8]})
+    compare("For the gradients (1, 2) and (2, -4), clipped to 1", clipped(1), whole / 5, slips)
+    compare("Clipped to 10", clipped(10), whole, {"A short gradient stays as it is.": whole * 2})
+    compare(
+        "Clipped to 2", clipped(2), whole / 2.5, {"Its length must become max_norm.": whole / 5}
+    )
 
 
 def label_smoothing(answer: Any) -> None:
@@ -170,8 +193,99 @@ def rotary(answer: Any) -> None:
         compare("From position 1 on", got[..., 1:, :], wanted[..., 1:, :], later)
 
 
-CHECKS = [
-    *(cross_entropy, top_p, repetition_penalty, warm_up),
-    *(clipping, label_smoothing, rms_norm, rotary),
-]
-EXERCISES = {f"e{number}_{check.__name__}": check for number, check in enumerate(CHECKS, start=1)}
+def perplexity(answer: Any) -> None:
+    slips = {"The loss is a natural logarithm.": 2 ** math.log(4), "The sign is wrong.": 0.25}
+    compare(
+        "For a fair choice among four, with a loss of ln 4",
+        answer.perplexity(math.log(4)),
+        4,
+        slips,
+    )
+    compare("For a loss of 10.82", answer.perplexity(10.82), math.exp(10.82))
+    try:
+        compare("For a loss of 1,000", answer.perplexity(1000.0), math.inf)
+    except OverflowError:
+        raise Mistake("math.exp raises an error for a loss of 1,000. Return math.inf.") from None
+
+
+def training_step(answer: Any) -> None:
+    start, (x, y) = GPT(GPTConfig(11, 4, 8, 1, 1, dropout=0)), torch.randint(11, (2, 3, 4))
+
+    def after_two(step: Callable[..., Any]) -> tuple[Tensor, Any]:
+        model = copy.deepcopy(start)
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.5)
+        losses = [step(model, optimizer, x, y) for _ in range(2)]
+        return model.head.weight.detach(), losses[1]
+
+    def ours(model: GPT, optimizer: Any, x: Tensor, y: Tensor, clears: bool = True) -> Tensor:
+        if clears:
+            optimizer.zero_grad()
+        (loss := batch_loss(model, x, y)).backward()
+        optimizer.step()
+        return loss
+
+    slips = {
+        "No weight moved: zero_grad, backward and step go in that order.": start.head.weight,
+        "The first step's gradients are still there in the second.": after_two(
+            partial(ours, clears=False)
+        )[0],
+    }
+    (weights, loss), (wanted, wanted_loss) = after_two(answer.training_step), after_two(ours)
+    compare("For the head's weights after two steps", weights, wanted, slips)
+    compare("For the second step's loss", loss, wanted_loss)
+    expect(isinstance(loss, Tensor), "Return the loss as a tensor.")
+
+
+def early_stopping(answer: Any) -> None:
+    for losses, patience, wanted, hint in [
+        ([6.0], 2, False, "There have not been two evaluations since the best."),
+        ([6.0, 5.0, 4.0], 2, False, "It is still improving."),
+        ([6.0, 5.0, 5.5], 2, False, "Only one evaluation has failed."),
+        ([6.0, 5.0, 5.5, 5.6], 2, True, "Two have failed."),
+        ([6.0, 5.0, 5.6, 5.5], 2, True, "Compare with the lowest loss, not with the one before."),
+        ([6.0, 5.0, 5.0, 5.0], 2, True, "An equal loss is no improvement."),
+        ([5.0, 5.5, 4.0, 4.5], 2, False, "A new lowest loss starts the count again."),
+        ([4.0, 5.0, 5.5, 5.2, 5.1], 3, True, "More than three have failed."),
+    ]:
+        got = answer.should_stop(losses, patience)
+        expect(
+            got == wanted, f"For {losses} with a patience of {patience}, you return {got}. {hint}"
+        )
+
+
+def temperature(answer: Any) -> None:
+    logits = torch.tensor([[2.0, 1.0, 0.1], [-1.0, 0.0, 3.0]])
+    for heat in (0.5, 2.0):
+        got = answer.apply_temperature(logits.clone(), heat)
+        expect(got is not None, "You returned nothing.")
+        slips = {
+            "Divide, do not multiply.": (logits * heat).softmax(-1),
+            "Return logits: softmax comes later.": (logits / heat).softmax(-1).softmax(-1),
+            "Softmax ignores a number that is added to all.": logits.softmax(-1),
+        }
+        compare(f"After softmax at {heat}", got.softmax(-1), (logits / heat).softmax(-1), slips)
+
+
+def top_k(answer: Any) -> None:
+    logits = torch.tensor([[1.0, 4.0, -2.0, 3.0], [9.0, 6.0, 8.0, 7.0]])
+    kept = answer.keep_top_k(logits.clone(), 2)
+    expect(kept is not None, "You returned nothing.")
+    slips = {
+        "The k-th highest stays too.": [[0, 1, 0, 0], [1, 0, 0, 0]],
+        "A token is ruled out by a logit of -inf.": [[1] * 4] * 2,
+        "Each row is on its own.": [[0, 0, 0, 0], [1, 0, 1, 0]],
+        "Keep the tokens in their places.": [[1, 1, 0, 0]] * 2,
+    }
+    compare("For k=2 (1 is kept)", kept > -math.inf, [[0, 1, 0, 1], [1, 0, 1, 0]], slips)
+    compare("For the logits that are kept", kept[kept > -math.inf], [4, 3, 9, 8])
+    try:
+        compare("For k=9", answer.keep_top_k(logits.clone(), 9), logits)
+    except (RuntimeError, IndexError):
+        raise Mistake("It fails when k is more than V.") from None
+
+
+# The chapter's own come first.
+CHECKS = {1: cross_entropy, 9: perplexity, 10: training_step, 11: early_stopping, 12: temperature}
+CHECKS |= {13: top_k, 2: top_p, 3: repetition_penalty, 4: warm_up, 5: clipping}
+CHECKS |= {6: label_smoothing, 7: rms_norm, 8: rotary}
+EXERCISES = {f"e{number}_{check.__name__}": check for number, check in CHECKS.items()}

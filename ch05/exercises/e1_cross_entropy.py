@@ -4,13 +4,12 @@ Return the mean over the rows of -log(softmax(row)[target]), with no softmax, lo
 logsumexp or cross_entropy from torch. It must survive logits of 1,000.
 
 Then score a trained model with it: python ch05/exercises/e1_cross_entropy.py [RUN]
+Or train with it: in `batch_loss` (gpt.py), put `cross_entropy` for `F.cross_entropy`.
 """
 
 import sys
 
-from ch05.files.tokenizer import encode
-from ch05.training import load_model
-
+import torch
 from torch import Tensor
 
 
@@ -20,7 +19,11 @@ def cross_entropy(logits: Tensor, targets: Tensor) -> Tensor:
 
 
 if __name__ == "__main__":
-    model = load_model(sys.argv[1] if sys.argv[1:] else None)
-    for text in ("I looked at the Time Machine.", "Machine Time the at looked I."):
-        ids = encode(text)
-        print(f"{cross_entropy(model(ids[None, :-1])[0], ids[1:]):.2f}  {text}")
+    # Imported here, so that gpt.py can import this file.
+    from ch05.exercises.check import trained_model
+    from ch05.files.tokenizer import encode
+
+    with trained_model(*sys.argv[1:2]) as model:
+        for text in ("I looked at the Time Machine.", "Machine Time the at looked I."):
+            ids = encode(text)
+            print(f"{cross_entropy(model(ids[None, :-1])[0], ids[1:]):.2f}  {text}")

@@ -7,6 +7,7 @@ Then, in `generate` (gpt.py), add `logits = penalize(logits, idx, 1.3)` and run
 python ch05/claims.py loops --quick
 """
 
+import torch
 from torch import Tensor
 
 

@@ -6,8 +6,12 @@ wave from 1 down to 0 at step `total`, and stays there.
 
 Then, in `training_steps` (03_train.py), add before the loop
     scheduler = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: lr_share(step, 20, 350))
-and `scheduler.step()` after `optimizer.step()`, and run python ch05/03_train.py --quick
+and `scheduler.step()` after `optimizer.step()`, and run python ch05/compare.py
 """
+
+import math
+
+import torch
 
 
 def lr_share(step: int, warm_up: int, total: int) -> float:

@@ -4,9 +4,10 @@ Return the mean cross-entropy against a softer target: the correct token has 1 -
 `smoothing` is shared evenly among all V tokens, the correct one too. Do without F.cross_entropy.
 
 Then, in `batch_loss` (gpt.py), return `smoothed_loss(logits.flatten(0, 1), y.flatten(), 0.1)` and
-run python ch05/03_train.py --quick. PyTorch's own `label_smoothing=0.1` gives the same, sooner.
+run python ch05/compare.py. PyTorch's own `label_smoothing=0.1` gives the same, sooner.
 """
 
+import torch
 from torch import Tensor
 
 

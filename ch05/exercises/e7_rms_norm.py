@@ -3,9 +3,10 @@
 Divide each token's vector by sqrt(the mean of its squares + eps), then multiply it by a learned
 `weight` that starts as ones. Unlike LayerNorm, it subtracts no mean and adds no bias.
 
-Then, in gpt.py, put `RMSNorm` for each `nn.LayerNorm` and run python ch05/03_train.py --quick
+Then, in gpt.py, put `RMSNorm` for each `nn.LayerNorm` and run python ch05/compare.py
 """
 
+import torch
 from torch import Tensor, nn
 
 

@@ -5,9 +5,10 @@ so on. At position t, turn point i anticlockwise by the angle t * 10000 ** (-2 *
 of a query and a key then depends only on how far apart they are.
 
 Then, in gpt.py, add `queries, keys = rotate(queries), rotate(keys)` to `Attention.forward`, leave
-the position embedding out of `embed`, and run python ch05/03_train.py --quick
+the position embedding out of `embed`, and run python ch05/compare.py
 """
 
+import torch
 from torch import Tensor
 
 

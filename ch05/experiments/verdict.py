@@ -5,6 +5,7 @@ from statistics import mean
 from typing import NamedTuple
 
 BETTER, WORSE, CANNOT_TELL = "better", "worse", "cannot tell"
+ROUNDING = 1e-4  # for when the seeds hardly differ, as in runs that learn nothing
 
 
 class Difference(NamedTuple):
@@ -14,7 +15,7 @@ class Difference(NamedTuple):
 
     @property
     def verdict(self) -> str:
-        return BETTER if self.high < 0 else WORSE if self.low > 0 else CANNOT_TELL
+        return BETTER if self.high < -ROUNDING else WORSE if self.low > ROUNDING else CANNOT_TELL
 
     def __str__(self) -> str:
         return f"{self.mean:+.3f} ({self.low:+.3f} to {self.high:+.3f})"

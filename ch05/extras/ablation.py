@@ -20,6 +20,7 @@ VARIANTS = {
     "ALiBi": BEST.but(hints=replace(BEST.hints, alibi=False)),
     "Tied embeddings": BEST.but(tie_weights=False),
     "Shifted windows": BEST.but(shift_windows=False),
+    "Wrapping the lines afresh": BEST.but(wrappings=1),
     "Weight averaging": BEST.but(average=False),
 }
 

@@ -9,10 +9,10 @@ from ch05.show import markup
 from torch import Tensor
 
 GREEN, PURPLE = "0,158,115", "140,100,200"
-# The attribute keeps JupyterLab from taking a key that is pressed in a panel for a command.
-STYLE = """<style onload="this.closest('.ch05-panel').dataset.lmSuppressShortcuts = true">
-.ch05-panel .token { cursor: pointer; margin-right: 1px }
-</style>"""
+# Keeps JupyterLab from taking a key that is pressed in a panel for a command. A widget runs no
+# <script>, but it does run an image's handler.
+KEEP_KEYS = """<img hidden src="data:," onerror="document.addEventListener('focusin', event =>
+ event.target.closest('.ch05-panel')?.setAttribute('data-lm-suppress-shortcuts', 'true'))">"""
 # A click reaches Python through the panel's Token box.
 CHOOSE = (
     "const box = this.closest('.ch05-panel').querySelector('.choose-token input');"
@@ -34,8 +34,8 @@ def shaded(
     spellings = list(map(speller(), ids[start - lead : start + len(depths)].tolist()))[lead:]
     tokens = []
     for n, (spelling, depth, remark) in enumerate(zip(spellings, depths, remarks, strict=True)):
-        style = f"background:rgba({colour},{0.8 * min(max(depth, 0), 1):.2f})"
-        style += ";outline:2px solid" * (n == chosen)
+        style = f"background:rgba({colour},{0.8 * min(max(depth, 0), 1):.2f});cursor:pointer"
+        style += ";margin-right:1px" + ";outline:2px solid" * (n == chosen)
         shown = markup.text(spelling or "◌").replace("\n", "↵\n")
         more = f'title="{html.escape(markup.printable(remark))}" onclick="{CHOOSE.format(n + 1)}"'
         tokens.append(f'<span class="token" style="{style}" {more}>{shown}</span>')

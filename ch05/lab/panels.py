@@ -10,7 +10,7 @@ from ch05.errors import UserError
 from ch05.evaluation import next_logits, perplexity
 from ch05.files.tokenizer import encode, get_tokenizer, spell
 from ch05.gpt import GPT
-from ch05.lab.marks import GREEN, PURPLE, STYLE, bar, shaded
+from ch05.lab.marks import GREEN, KEEP_KEYS, PURPLE, bar, shaded
 from ch05.lab.probes import PAGE, attention_weights, page_starts, surprises
 from ch05.sampling import Decoding, draw, entropy
 from ch05.show import markup
@@ -44,7 +44,7 @@ def wrapping(*controls: Any) -> Any:
 class Panel(widgets.VBox):
     def __init__(self, name: str, controls: list[Any], layout: list[Any]) -> None:
         self.output, self.drawing = widgets.HTML(), False
-        super().__init__([*layout, self.output, widgets.HTML(STYLE, layout={"height": "0"})])
+        super().__init__([*layout, self.output, widgets.HTML(KEEP_KEYS, layout={"height": "0"})])
         self.add_class(f"panel-{name}").add_class("ch05-panel")
         for control in controls:
             control.observe(self.redraw, "value")

@@ -9,6 +9,7 @@ from typing import Any, cast
 from ch05.extras.parts.mixing import loss_of
 from ch05.extras.parts.network import Hints, SmallGPT
 from ch05.extras.parts.vocabulary import SeenVocabulary
+from ch05.extras.parts.wrapping import wrappings
 from ch05.gpt import Attention
 from ch05.loader import Windows, make_loader
 from ch05.settings import Settings
@@ -34,6 +35,7 @@ class Recipe:
     average: bool = False  # use a running average of the weights, which smooths out their noise
     attention_dropout: bool = True  # costly on a CPU
     shift_windows: bool = False  # cut the windows at new places in every epoch
+    wrappings: int = 1  # copies of the text, each with its lines broken elsewhere
     hints: Hints = field(default_factory=Hints)
 
     def but(self, **changes: Any) -> "Recipe":
@@ -48,7 +50,8 @@ class Recipe:
 # Chosen on the last tenth of the training tokens.
 BEST = Recipe(
     Settings(emb_dim=128, n_layers=2, tie_weights=True, batch_size=8, lr=1e-2, weight_decay=1.0),
-    steps=550,
+    steps=900,
+    wrappings=16,
     average=True,
     attention_dropout=False,
     shift_windows=True,
@@ -87,7 +90,9 @@ class DisguisedBatches:
 
 def train(ids: Tensor, recipe: Recipe, device: torch.device) -> Iterator[tuple[int, SmallGPT]]:
     """Yields the step's number and the model after every step."""
-    settings, vocabulary = recipe.settings, SeenVocabulary(ids)
+    settings, copies = recipe.settings, wrappings(ids, recipe.wrappings, recipe.settings.seed)
+    ids = torch.cat(copies)
+    vocabulary = SeenVocabulary(ids, len(copies))
     torch.manual_seed(settings.seed)
     model = SmallGPT(settings.model_config(), vocabulary, recipe.hints).to(device)
     if device.type == "cpu":

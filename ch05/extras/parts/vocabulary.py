@@ -35,11 +35,13 @@ def numbered(keys: list[str]) -> Tensor:
 
 
 class SeenVocabulary:
-    def __init__(self, train: Tensor) -> None:
+    def __init__(self, train: Tensor, copies: int = 1) -> None:
         counts = train.bincount(minlength=V)
         self.seen, self.seen_once = counts > 0, counts == 1
         self.forms = torch.tensor([form(text) for text in spellings()])
         self.words = numbered([text.strip().lower() for text in spellings()])
+        if copies > 1:  # in each, a word may be another token
+            self.seen_once = self.seen & (self.words.bincount(counts)[self.words] <= copies)
         self.class_of = torch.where(self.seen, FORMS + self.seen.cumsum(0) - 1, self.forms)
         self.share = self.unseen_shares()
         # Each catch-all is represented by the last unseen token of its form.
