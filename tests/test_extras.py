@@ -212,7 +212,7 @@ def test_a_few_shot_question_is_never_among_its_examples(seed):
 
 def test_the_laws():
     assert laws.training_flops(174.6e9, 300e9) == pytest.approx(3.14e23, rel=0.002)
-    assert laws.entry_loss(174.6e9, 300e9) == pytest.approx(6.63, abs=0.005)
+    assert laws.mixed_up_loss(174.6e9, 300e9) == pytest.approx(6.63, abs=0.005)
     assert laws.hoffmann_loss(174.6e9, 300e9) == pytest.approx(2.00, abs=0.005)
     n, d = laws.compute_optimal(1e21)
     assert laws.training_flops(n, d) == pytest.approx(1e21)

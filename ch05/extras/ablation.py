@@ -8,30 +8,33 @@ It measures on the last tenth of the training text, and never sees the validatio
 from dataclasses import replace
 
 from ch05.extras.parts.experiment import Experiment, experiment_flags, summary
-from ch05.extras.parts.recipe import BEST
+from ch05.extras.parts.recipe import Recipe, best_for
 from ch05.loader import make_windows, split
 from ch05.show.cli import script
 from ch05.text.corpus import evenly_spaced
 
-VARIANTS = {
-    "Nothing": BEST,
-    "The column hint": BEST.but(hints=replace(BEST.hints, column=False)),
-    "The spelling hint": BEST.but(hints=replace(BEST.hints, spelling=False)),
-    "ALiBi": BEST.but(hints=replace(BEST.hints, alibi=False)),
-    "Tied embeddings": BEST.but(tie_weights=False),
-    "Shifted windows": BEST.but(shift_windows=False),
-    "Wrapping the lines afresh": BEST.but(wrappings=1),
-    "Weight averaging": BEST.but(average=False),
-}
+
+def variants(best: Recipe) -> dict[str, Recipe]:
+    return {
+        "Nothing": best,
+        "The column hint": best.but(hints=replace(best.hints, column=False)),
+        "The spelling hint": best.but(hints=replace(best.hints, spelling=False)),
+        "ALiBi": best.but(hints=replace(best.hints, alibi=False)),
+        "Tied embeddings": best.but(tie_weights=False),
+        "Shifted windows": best.but(shift_windows=False),
+        "Wrapping the lines afresh": best.but(wrappings=1),
+        "Weight averaging": best.but(average=False),
+    }
 
 
 def main(experiment: Experiment) -> None:
     rest, held_out = split(experiment.corpus.train)
-    windows = evenly_spaced(make_windows(held_out, BEST.settings.context_length))
-    curves = experiment.curves([(rest, recipe) for recipe in VARIANTS.values()], windows)
+    recipes = variants(best := best_for(rest))
+    windows = evenly_spaced(make_windows(held_out, best.settings.context_length))
+    curves = experiment.curves([(rest, recipe) for recipe in recipes.values()], windows)
     rows = [
         (name, summary([curve[-1][0] for curve in by_seed]))
-        for name, by_seed in zip(VARIANTS, curves, strict=True)
+        for name, by_seed in zip(recipes, curves, strict=True)
     ]
     experiment.report.table("One network", ["Left out", "Loss on the held-out slice"], rows)
 

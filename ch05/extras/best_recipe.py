@@ -10,9 +10,10 @@ from typing import cast
 
 from ch05.extras.parts.experiment import Experiment, experiment_flags
 from ch05.extras.parts.mixing import AsModel, Mixture, Predictor, Repeats, fit_weights, loss_of
-from ch05.extras.parts.recipe import BEST, train
+from ch05.extras.parts.recipe import BEST, best_for, train
+from ch05.extras.parts.wrapping import wrappings
 from ch05.gpt import GPT
-from ch05.loader import make_windows, split
+from ch05.loader import make_windows
 from ch05.models.counts import KneserNey
 from ch05.sampling import Decoding
 from ch05.show.cli import script
@@ -28,7 +29,7 @@ CONTEXT = BEST.settings.context_length
 
 def train_network(experiment: Experiment, ids: Tensor, number: int) -> Predictor:
     seed = (experiment.seeds[0] * NETWORKS + number) % 2**64
-    recipe = BEST.scaled(experiment.effort).but(seed=seed)
+    recipe = best_for(ids).scaled(experiment.effort).but(seed=seed)
     experiment.report.say(f"Network {number + 1} of {NETWORKS}, on {len(ids):,} tokens")
     with experiment.report.progress(recipe.steps) as show_progress:
         for step, model in train(ids, recipe, experiment.device):  # noqa: B007
@@ -36,29 +37,45 @@ def train_network(experiment: Experiment, ids: Tensor, number: int) -> Predictor
     return model
 
 
+def counting_models(ids: Tensor) -> dict[str, Predictor]:
+    copies = wrappings(ids, best_for(ids).wrappings, seed=0)
+    return {
+        "trigram": KneserNey(ids),
+        "trigram of all wrappings": KneserNey(torch.cat(copies)),
+        "the window's own tokens": Repeats(),
+    }
+
+
 def main(experiment: Experiment) -> None:
     report, corpus = experiment.report, experiment.corpus
 
-    # The first network is kept from a slice of the training text, where it tells us how far
-    # networks should be trusted against counts.
-    rest, held_out = split(corpus.train)
-    tuning = evenly_spaced(make_windows(held_out, CONTEXT))
+    # The first network is kept from a slice in the middle of the training text, where it tells us
+    # how far networks should be trusted against counts.
+    start, length = len(corpus.train) // 2, max(len(corpus.train) // 20, CONTEXT + 1)
+    before, held_out, after = corpus.train.tensor_split([start, start + length])
+    rest, tuning = torch.cat([before, after]), evenly_spaced(make_windows(held_out, CONTEXT))
     first = train_network(experiment, rest, 0)
-    weights = fit_weights([first, KneserNey(rest), Repeats()], *tuning)
+    weights = fit_weights([first, *counting_models(rest).values()], *tuning)
 
     # Networks that start from different seeds make different mistakes, so average them.
     others = [train_network(experiment, corpus.train, number) for number in range(1, NETWORKS)]
     network = Mixture([first, *others], torch.full([NETWORKS], 1 / NETWORKS))
-    trigram = KneserNey(corpus.train)
-    mixture = Mixture([network, trigram, Repeats()], weights)
+    counts = counting_models(corpus.train)
+    mixture = Mixture([network, *counts.values()], weights)
 
     report.heading("A sample of the mixture (T=0.8, top-k=40)")
     model = cast(GPT, AsModel(mixture, BEST.settings.model_config()))
     sampler = Sampler(Decoding(temperature=0.8, top_k=40), experiment.seeds[0])
     report.say(sampler.text(model, corpus.prompt))
     report.heading("Validation loss")
-    report.say("weights: network {:.2f}, trigram {:.2f}, repeats {:.2f}".format(*weights))
-    models = {"trigram": trigram, "one network": others[0], "network": network, "mixture": mixture}
+    shares = zip(["network", *counts], weights, strict=True)
+    report.say("Shares in the mixture: " + ", ".join(f"{name} {w:.0%}" for name, w in shares))
+    models = {
+        "trigram": counts["trigram"],
+        "one network": others[0],
+        "network": network,
+        "mixture": mixture,
+    }
     for name, predictor in models.items():
         report.say(f"{name}: {loss_of(predictor, *experiment.validation):.3f}")
 

@@ -12,7 +12,7 @@ from ch05.errors import require
 from ch05.evaluation import cross_entropy
 from ch05.experiments.workers import keep, kept
 from ch05.extras.parts.experiment import Experiment, experiment_flags, summary
-from ch05.extras.parts.laws import compute_optimal, entry_loss, hoffmann_loss, training_flops
+from ch05.extras.parts.laws import compute_optimal, hoffmann_loss, mixed_up_loss, training_flops
 from ch05.extras.parts.recipe import BEST
 from ch05.models.pretrained import load_gpt2
 from ch05.show.cli import script
@@ -25,7 +25,7 @@ from torch import Tensor
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-ENTRY_GPT3_FLOPS = 3.14e23
+GPT3_FLOPS = 3.14e23
 # Parameters, and tokens seen. GPT-2's is a guess: one pass over 40 GB, at 4 bytes a token.
 MODELS = {
     "The chapter's run": (28_923_904, 1_167_360),
@@ -35,16 +35,19 @@ MODELS = {
 
 
 def show_laws(report: Report, budget: float) -> None:
-    laws = (training_flops, entry_loss, hoffmann_loss)
+    laws = (training_flops, mixed_up_loss, hoffmann_loss)
     rows = [
         [name, *(f"{value:.3g}" for value in (n, d, *(law(n, d) for law in laws)))]
         for name, (n, d) in MODELS.items()
     ]
-    columns = ["Model", "N", "D", "6 N D", "Entry's loss", "Hoffmann's loss"]
+    columns = ["Model", "N", "D", "6 N D", "A mixed-up law", "Hoffmann's loss"]
     report.table("Compute in FLOPs, and predicted loss", columns, rows)
-    report.say(f"The entry gives {ENTRY_GPT3_FLOPS:.3g} FLOPs for GPT-3.")
+    report.say("Training N parameters on D tokens takes about 6 N D operations (FLOPs).")
     report.say("GPT-2's D assumes one pass over its 40 GB of text.")
-    report.say("The entry's formula joins parts of two fits. Neither formula holds for one novel.")
+    report.say(
+        "The mixed-up law has Hoffmann's exponents with another fit's constants, as is sometimes "
+        "printed. Neither holds for one novel."
+    )
     n, d = compute_optimal(budget)
     report.heading(f"The best use of {budget:.3g} FLOPs, by Hoffmann's fit")
     report.say(f"{n:.3g} parameters and {d:.3g} tokens, for a loss of {hoffmann_loss(n, d):.2f}")
@@ -104,7 +107,7 @@ def measure(experiment: Experiment, more_text: Tensor) -> None:
 if __name__ == "__main__":
     with script() as report:
         flags = experiment_flags(__doc__, more_text=True, seeds=1)
-        flags.add_argument("--budget", type=float, default=ENTRY_GPT3_FLOPS, help="in FLOPs")
+        flags.add_argument("--budget", type=float, default=GPT3_FLOPS, help="in FLOPs")
         flags.add_argument("--laws-only", action="store_true", help="train nothing")
         args = flags.parse_args()
         require(1 <= args.budget < math.inf, "--budget must be a number of FLOPs, at least 1")

@@ -13,8 +13,8 @@ def hoffmann_loss(parameters: float, tokens: float) -> float:
     return E + A / parameters**ALPHA + B / tokens**BETA
 
 
-def entry_loss(parameters: float, tokens: float) -> float:
-    """The reference entry's: Hoffmann's exponents with constants from another fit, and no E."""
+def mixed_up_loss(parameters: float, tokens: float) -> float:
+    """Hoffmann's exponents with constants from another fit, and no E."""
     return (1e13 / parameters) ** ALPHA + (1e13 / tokens) ** BETA
 
 

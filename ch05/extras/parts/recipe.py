@@ -9,7 +9,8 @@ from typing import Any, cast
 from ch05.extras.parts.mixing import loss_of
 from ch05.extras.parts.network import Hints, SmallGPT
 from ch05.extras.parts.vocabulary import SeenVocabulary
-from ch05.extras.parts.wrapping import wrappings
+from ch05.extras.parts.wrapping import line_width, wrappings
+from ch05.files.tokenizer import decode
 from ch05.gpt import Attention
 from ch05.loader import Windows, make_loader
 from ch05.settings import Settings
@@ -50,13 +51,18 @@ class Recipe:
 # Chosen on the last tenth of the training tokens.
 BEST = Recipe(
     Settings(emb_dim=128, n_layers=2, tie_weights=True, batch_size=8, lr=1e-2, weight_decay=1.0),
-    steps=900,
-    wrappings=16,
+    steps=550,
     average=True,
     attention_dropout=False,
     shift_windows=True,
     hints=Hints(alibi=True, spelling=True, column=True),
 )
+
+
+def best_for(ids: Tensor) -> Recipe:
+    """Only a text that can be wrapped afresh gains from more steps."""
+    is_wrapped = line_width(decode(ids))
+    return BEST.but(wrappings=16, steps=900, weight_decay=1.3) if is_wrapped else BEST
 
 
 class QuickDropout(BookDropout):

@@ -12,6 +12,7 @@ from ch05.files.tokenizer import decode, encode
 
 from torch import Tensor
 
+MOST_TOKENS = 1_000_000  # in all the copies, which is about what a network reads
 SLACK = 4  # columns by which a line can fall short, and still count as full
 
 
@@ -27,9 +28,9 @@ def line_width(text: str) -> int | None:
 
 
 def rewrapped(paragraph: str, width: int, rng: random.Random) -> str:
-    if paragraph.count("\n") < 2 or re.search(r"(?m)^\s", paragraph):  # short, or set out by hand
+    if re.search(r"(?m)^\s", paragraph):  # blank, or set out by hand
         return paragraph
-    indent = " " * rng.randrange(width * 3 // 4)
+    indent = " " * rng.randrange(max(1, width - 10))
     options = {"break_long_words": False, "break_on_hyphens": False}
     return textwrap.fill(paragraph, width, initial_indent=indent, **options).lstrip()  # type: ignore[arg-type]
 
@@ -37,6 +38,7 @@ def rewrapped(paragraph: str, width: int, rng: random.Random) -> str:
 def wrappings(ids: Tensor, copies: int, seed: int) -> list[Tensor]:
     """The text itself first, and alone if it has no hard line breaks."""
     text, rng = decode(ids), random.Random(seed)
+    copies = min(copies, MOST_TOKENS // len(ids))
     if not (width := line_width(text)):
         return [ids]
     parts = re.split(r"(\n\n+)", text)
