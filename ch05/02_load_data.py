@@ -4,6 +4,8 @@ python ch05/02_load_data.py
 python ch05/02_load_data.py --text my_book.txt
 """
 
+import re
+
 from ch05.files.tokenizer import spell
 from ch05.loader import make_loader, make_windows
 from ch05.settings import Settings
@@ -27,15 +29,15 @@ def main(report: Report, corpus: Corpus, settings: Settings) -> None:
     )
     counts = {
         "Characters": len(corpus.text),
-        "Words": len(corpus.text.split()),
+        "Words": sum(1 for _ in re.finditer(r"\S+", corpus.text)),
         "Tokens": len(corpus.ids),
         "Training tokens": len(corpus.train),
         "Validation tokens": len(corpus.val),
         "Training windows": len(make_windows(corpus.train, length)[0]),
         "Training batches": len(train_loader),
         "Validation windows": len(make_windows(corpus.val, length)[0]),
-        "Distinct tokens": len(corpus.ids.unique()),
-        "Distinct training tokens": len(corpus.train.unique()),
+        "Distinct tokens": int(corpus.ids.bincount().count_nonzero()),
+        "Distinct training tokens": int(corpus.train.bincount().count_nonzero()),
     }
     rows = [(name, report.number("data", name, count)) for name, count in counts.items()]
     name = "Entropy of the token counts"
