@@ -12,7 +12,8 @@ GREEN, PURPLE = "0,158,115", "140,100,200"
 # Keeps JupyterLab from taking a key that is pressed in a panel for a command. A widget runs no
 # <script>, but it does run an image's handler.
 KEEP_KEYS = """<img hidden src="data:," onerror="document.addEventListener('focusin', event =>
- event.target.closest('.ch05-panel')?.setAttribute('data-lm-suppress-shortcuts', 'true'))">"""
+ event.target.matches('.ch05-panel :not(textarea, input)') &&
+ event.target.setAttribute('data-lm-suppress-shortcuts', 'true'))">"""
 # A click reaches Python through the panel's Token box.
 CHOOSE = (
     "const box = this.closest('.ch05-panel').querySelector('.choose-token input');"

@@ -15,7 +15,7 @@ from ch05.storage.checkpoint import FINISHED, UNFINISHED, Damaged, checkpoints, 
 from ch05.storage.code import Code, present_code, require_as_imported
 from ch05.storage.folders import LAST, candidates, resolve
 from ch05.storage.probe import chapter
-from ch05.storage.run import COMPLETE, OtherModel, Run
+from ch05.storage.run import COMPLETE, Run
 from ch05.text.corpus import Corpus
 
 from filelock import FileLock, Timeout
@@ -24,15 +24,15 @@ OUR_FILES = "history.csv edits.txt report.html loss.png comparison.png token_los
 OUR_FILES += " next_token*.png own_prompt.png claim_*.png in_context.png"
 
 
-def obstacle(new: Run, may_lengthen: bool) -> str:
-    """Why `new` cannot have its folder, if it cannot."""
+def obstacle(new: Run, is_named: bool) -> str:
+    """Why `new` cannot have its folder, if it cannot. One that `--run` names may train on."""
     if not (held := checkpoints(new.folder)):
         taken = [path.name for name in OUR_FILES.split() for path in new.folder.glob(name)]
         is_free = not taken or any(new.folder.glob("*.damaged-*"))
         return "" if is_free else f"has a {taken[0]} but no checkpoint"
     earlier = Run.load(newest(held), with_weights=False)
     before = earlier.settings
-    if may_lengthen and new.planned_steps >= earlier.planned_steps:
+    if is_named and new.planned_steps >= earlier.planned_steps:
         before = replace(before, epochs=new.settings.epochs, max_steps=new.settings.max_steps)
     found = [
         f"{name} {old!r} where you ask for {getattr(new.settings, name)!r}"
@@ -45,13 +45,12 @@ def obstacle(new: Run, may_lengthen: bool) -> str:
     if (earlier.code.digest, earlier.code.in_kernel) != (new.code.digest, new.code.in_kernel):
         found.append("other code")
     elif new.code.in_kernel:
-        found += ["other cells"] * (not may_lengthen)
-    elif not found and not (new.restarted and may_lengthen):
-        earlier = Run.load(newest(held))
-        with suppress(OtherModel):
-            if earlier.has_loss_of(earlier.model_with()):
-                return ""
-        found.append("a loss that the present code does not repeat")
+        found += ["other cells"] * (not is_named)
+    elif (
+        not found and not (new.restarted and is_named) and (earlier.outcome or not new.code.edited)
+    ):
+        repeats = Run.load(newest(held)).is_repeated()
+        found += ["a loss that the present code does not repeat"] * (not repeats)
     return f"holds a run with {' and '.join(found)}" if found else ""
 
 
@@ -66,6 +65,8 @@ def starting_point(new: Run) -> Run:
         if earlier.outcome != COMPLETE or new.planned_steps <= earlier.planned_steps:
             return replace(earlier, settings=new.settings, corpus=new.corpus)
         earlier.restarted = False
+    elif new.code.edited and "objects" in earlier.resume and not earlier.is_repeated():
+        earlier.resume = {"why_not": "the present code does not repeat its loss"}
     if "objects" not in earlier.resume:
         saves_from = 0 if earlier.outcome else earlier.step
         return replace(new, why_again=earlier.resume["why_not"], saves_from=saves_from)
@@ -102,7 +103,7 @@ def open_run(
         new.folder = place
         if restart:
             set_aside_damaged(new.folder)
-        if not (reason := obstacle(new, may_lengthen=bool(folder))):
+        if not (reason := obstacle(new, is_named=bool(folder))):
             break
     require(not reason, f"{new.folder} {reason}. Use another --run folder")
     with ExitStack() as holding:

@@ -3,6 +3,7 @@
 import copy
 import math
 import sys
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
@@ -118,6 +119,12 @@ class Run:
         if is_unknown and not present_code().edited:
             print(f"Note: the present model does not repeat {self.folder}'s loss.", file=sys.stderr)
             return True
+        return False
+
+    def is_repeated(self) -> bool:
+        """Whether the present model and `batch_loss` give what was stored."""
+        with suppress(OtherModel):
+            return self.has_loss_of(self.model_with())
         return False
 
     def has_loss_of(self, model: GPT, measure: Any = mean_batch_loss) -> bool:
