@@ -57,6 +57,11 @@ def last_logits(model: GPT, idx: Tensor) -> Tensor:
     return model(idx)[:, -1, :]
 
 
+@faster
+def chosen_logits(model: GPT, idx: Tensor, tokens: Tensor) -> Tensor:
+    return model(idx)[..., tokens]  # (B, T, these tokens)
+
+
 def next_logits(model: GPT, ids: Tensor) -> Tensor:
     """The scores (V) for the token that follows a text."""
     with evaluating(model):

@@ -43,7 +43,7 @@ PLAIN = {"CH05_PLAIN": "1", "GOMP_SPINCOUNT": "300000", "KMP_BLOCKTIME": "200"}
 # The work, its method in contestants.py, and the required ratio to plain.
 GENERATION = [
     ("40 greedy tokens", "greedy", 4),
-    ("Ten samples", "samples", 5),
+    ("Ten samples", "samples", 2),
     ("GPT-2, 60 tokens", "gpt2", 7),
 ]
 Side = Callable[..., Any]

@@ -47,7 +47,11 @@ def test_an_edit_is_compared_with_the_unedited_code_by_plain_cross_entropy(check
     (before, _), (after, verdict) = row("unedited", out), row("your edit", out)
     assert float(after) == pytest.approx(float(before), abs=0.02) and "cannot tell" in verdict
 
-    checkout.edit("03_train.py", "optimizer.step()", "pass")
+    checkout.edit(
+        "03_train.py",
+        "    show_start(",
+        "    torch.optim.AdamW.step = lambda _: 0\n    show_start(",
+    )
     out = checkout.python(*COMPARE).stdout
     assert "train: 2 of 4" in out and row("your edit", out)[1].endswith("worse")
     assert "your edit: No weight ever moved" in out

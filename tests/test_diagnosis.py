@@ -45,6 +45,14 @@ SOUND = {
         ),
         ("03_train.py", BUILT, "    model.blocks.requires_grad_(False)\n" + BUILT),
     ],
+    "a penalty on a gradient": [
+        (
+            "03_train.py",
+            "optimizer.zero_grad()",
+            "torch.autograd.grad(loss, model.final_norm.bias, retain_graph=True); "
+            "model.zero_grad()",
+        ),
+    ],
     "a sum, tied weights, and overlapping windows": [
         ("gpt.py", "y.flatten())", "y.flatten(), reduction='sum') / len(y)"),
         ("gpt.py", "if cfg.tie_weights", "if True"),

@@ -20,6 +20,7 @@ from ch05.models.counts import KneserNey
 from ch05.settings import Settings
 from ch05.show.terminal import printable
 from ch05.storage.code import present_sources
+from ch05.storage.probe import chapter
 from ch05.text.samples import greedy_text
 from ch05.training import load_model
 
@@ -269,3 +270,17 @@ def test_transformers_loads_an_export_to_the_same_logits(tmp_path, tied):
     assert len(cut) == model.cfg.context_length
     theirs = transformers.AutoModelForCausalLM.from_pretrained(tmp_path)
     torch.testing.assert_close(theirs(ids).logits, model(ids), atol=1e-4, rtol=1e-4)
+
+
+def test_finetuning_goes_through_new_model(tiny_gpt2, monkeypatch, tmp_path):
+    real = chapter().new_model
+
+    def knowing_nothing(settings):
+        (model := real(settings)).final_norm.register_forward_hook(lambda *call: call[-1] * 0)
+        return model
+
+    monkeypatch.setattr(Settings, "model_config", lambda settings: tiny_gpt2.cfg)
+    monkeypatch.setattr(chapter(), "new_model", knowing_nothing)
+    options = *QUICK[:4], "--max-steps", 1, "--batch-size", 2, "--run", tmp_path / "run"
+    assert run_script("ch05/extras/finetune.py", *options).code == 0
+    assert [row[3] for row in losses(tmp_path / "run")] == pytest.approx([10.825] * 2, abs=1e-3)

@@ -66,7 +66,7 @@ def tail(run: Run) -> Finding:
         masses[how] = torch.cat(each).mean().item()
         shares[how] = unused[texts[:, 1:]].float().mean().item()
     new = unused[run.corpus.val].float().mean().item()
-    share = shares[Decoding(1.0)]
+    share = masses[Decoding(1.0)]  # what the draws come to in the long run
     return Finding(
         ["Decoding", f"Probability of the {unused.sum():,} unused tokens", "Share of the draws"],
         [(how, f"{masses[how]:.1%}", f"{shares[how]:.1%}") for how in masses]

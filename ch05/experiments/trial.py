@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ from ch05.settings import settings_with
 from ch05.show.report import Report
 from ch05.speed import faster
 from ch05.storage.code import Code, digest
-from ch05.storage.probe import chapter, uncompiled
+from ch05.storage.probe import chapter
 from ch05.storage.run import Run
 from ch05.text.corpus import MEASURED_TOKENS
 from ch05.text.reading import load_corpus
@@ -23,9 +24,14 @@ from torch import Tensor
 PASSAGE = 4608  # tokens. Evenly spaced passages stand for a long validation text
 
 
+class Trained(BaseException):
+    """Ends step 3 before it draws and writes its results."""
+
+
 class UnsavedRun(Run):
     def save(self) -> None:
-        pass
+        if self.outcome:
+            raise Trained
 
 
 class SilentReport(Report):
@@ -35,9 +41,6 @@ class SilentReport(Report):
         for step in steps:
             self.stepped()
             yield step
-
-    def evaluation(self, run: Run) -> None:
-        pass
 
 
 @faster
@@ -71,12 +74,13 @@ class Trial:
         corpus = load_corpus(self.text, self.encoding)
         run = UnsavedRun(Path(), corpus, settings_with(self.preset, self.given), self.code)
         corpus.require_enough_for(run.settings)
-        report, model = SilentReport(self.code), chapter().new_model(run.settings).to(self.device)
-        report.stepped = stepped
-        chapter().train(report, run, model)
-        uncompiled(model).load_state_dict(run.best_weights)
+        report = SilentReport(self.code)
+        report.stepped, report.console.quiet = stepped, True
+        with suppress(Trained):
+            chapter().main(report, run, torch.device(self.device))
+        model = run.model_with("best").to(self.device)
         return {
-            "loss": held_out_loss(uncompiled(model), corpus.val, run.settings.context_length),
+            "loss": held_out_loss(model, corpus.val, run.settings.context_length),
             "curve": [(row.step, row.cross_entropy) for row in run.history],
             "tokens": digest(corpus.val.tolist()),
             "findings": run.findings,

@@ -7,7 +7,7 @@ import random
 from typing import TYPE_CHECKING
 
 from ch05.errors import require
-from ch05.evaluation import token_losses
+from ch05.evaluation import chosen_logits, token_losses
 from ch05.files.tokenizer import encode
 from ch05.gpt import GPT, GPTConfig, evaluating
 from ch05.models.pretrained import load_gpt2
@@ -16,7 +16,6 @@ from ch05.show.cli import script
 from ch05.show.flags import Flags
 from ch05.show.plots import COLOURS, MARKERS, draw_level, figure, save
 from ch05.show.report import Report
-from ch05.speed import faster
 from ch05.storage.folders import find_run
 from ch05.storage.run import Run
 
@@ -55,17 +54,12 @@ def make_task(rng: random.Random) -> Tensor:
     return encode("".join(f" {kinds[kind].pop()}:{labels[kind]}\n" for kind in order))
 
 
-@faster
-def label_logits(model: GPT, tasks: Tensor, labels: Tensor) -> Tensor:
-    return model(tasks)[..., labels]
-
-
 def few_shot_hits(model: GPT, tasks: Tensor) -> Tensor:
     """Each line is a question, and the lines before it are its examples."""
     labels = encode("".join(LABELS))
     colons = torch.tensor(EXAMPLES) * TOKENS_PER_EXAMPLE + 1
     with evaluating(model):
-        scores = torch.cat([label_logits(model, batch, labels) for batch in tasks.split(16)])
+        scores = torch.cat([chosen_logits(model, batch, labels) for batch in tasks.split(16)])
     answers = labels[scores[:, colons].argmax(dim=-1)]
     return (answers == tasks[:, colons + 1]).float()  # (trials, examples)
 

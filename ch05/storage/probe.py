@@ -5,8 +5,8 @@ from importlib import import_module
 from pathlib import Path
 from types import ModuleType
 
+from ch05.evaluation import chosen_logits
 from ch05.gpt import GPT, evaluating
-from ch05.speed import faster
 
 import torch
 from torch import Tensor
@@ -23,11 +23,6 @@ def chapter() -> ModuleType:
 
 def uncompiled(model: GPT) -> GPT:
     return getattr(model, "_orig_mod", model)
-
-
-@faster
-def chosen_logits(model: GPT, idx: Tensor, tokens: Tensor) -> Tensor:
-    return model(idx)[..., tokens]
 
 
 def outputs(model: GPT, ids: Tensor, tokens: Tensor | None = None) -> Tensor:

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from ch05.errors import require
+from ch05.errors import UserError, require
 from ch05.files.paths import ROOT
 from ch05.gpt import GPT
 from ch05.storage.code import CALLED, DECIDING
@@ -163,10 +163,12 @@ class Autosave:
         files = {ROOT / name for name in self.run.code.edited}
         if not files or self.run.code.in_kernel:
             return []
+        names = tuple(file.name for file in files)
         modules = {
             name: module
             for name, module in sys.modules.copy().items()
-            if Path(vars(module).get("__file__") or "").resolve() in files
+            if (file := getattr(module, "__dict__", {}).get("__file__"))
+            if file.endswith(names) and Path(file).resolve() in files
         }
         saved = [*self.objects.values(), *self.model.state_dict(keep_vars=True).values()]
         return list(unsaved_values([self.model, *modules.values()], set(map(id, saved)), modules))
@@ -195,7 +197,10 @@ class Autosave:
         if run.outcome == DIVERGED:
             run.final_weights = run.best_weights
         why_not = self.why_not_resumable() if run.outcome in (None, COMPLETE) else "it has ended"
-        run.resume = {"why_not": why_not} if why_not else self.state()
+        try:
+            run.resume = {"why_not": why_not} if why_not else self.state()
+        except UserError as error:  # the weights are saved all the same
+            run.resume = {"why_not": (why_not := str(error))}
         run.seconds = time.perf_counter() - self.began
         run.save()
         run.resume = {}

@@ -23,160 +23,147 @@ WATCHED = 20  # steps
 LOOP = "training_steps (03_train.py)"
 
 
+class GradientWatch:
+    """Gradients may add up before an update, but not across one."""
+
+    def __init__(self, parameter: Tensor) -> None:
+        self.parameter, self.at_last_pass = parameter, parameter.detach().clone()
+        self.was_cleared, self.carried_over = True, False
+        before, after = parameter.register_hook, parameter.register_post_accumulate_grad_hook
+        self.hooks = before(self.before_adding), after(self.after_adding)
+
+    def before_adding(self, gradient: Tensor) -> None:
+        self.was_cleared = self.parameter.grad is None or not self.parameter.grad.any()
+
+    def after_adding(self, parameter: Tensor) -> None:
+        self.carried_over |= not self.was_cleared and not parameter.equal(self.at_last_pass)
+        self.at_last_pass = parameter.detach().clone()
+
+
 class Diagnosis:
     def __init__(self, run: Run, model: GPT, optimizer: Optimizer, schedule: Schedule) -> None:
         self.run, self.model, self.schedule = run, uncompiled(model), schedule
-        self.optimized = [p for group in optimizer.param_groups for p in group["params"]]
-        self.x, self.y = evenly_spaced(
-            plain_windows(run.corpus.train, run.settings.context_length), 512
-        )
-        self.first_step, self.first_sizes = run.step, self.sizes()
-        self.first_lead = self.lead_of_the_inputs() if run.code.edited else 0.0
+        self.optimized = {p for group in optimizer.param_groups for p in group["params"]}
+        windows = plain_windows(run.corpus.train, run.settings.context_length)
+        self.x, self.y = evenly_spaced(windows, 512)
         self.losses: list[Tensor] = []
-        self.carried_over = False
-        self.watched = next(
-            (p for p in reversed(self.optimized) if p.requires_grad and p.ndim == 1), None
-        )
-        self.at_last_pass: Tensor | None = None
-        self.hook = self.watched is not None and self.watched.register_hook(self.before_gradient)
-
-    def before_gradient(self, gradient: Tensor) -> None:
-        """Gradients may add up before an update, but not across one."""
-        assert self.watched is not None
-        weights, old = self.watched.detach().clone(), self.watched.grad
-        if self.at_last_pass is not None and not weights.equal(self.at_last_pass):
-            self.carried_over |= old is not None and bool(old.any())
-        self.at_last_pass = weights
+        self.watches: list[GradientWatch] = []
+        self.first_step = run.step
+        if run.code.edited:
+            self.first_sizes, self.first_lead = self.sizes(), self.lead_of_the_inputs()
+            small = [p for p in model.parameters() if p in self.optimized and p.ndim == 1]
+            self.watches = [GradientWatch(p) for p in small[-1:] if p.requires_grad]
 
     def stepped(self, loss: Any) -> None:
         if self.run.step < WATCHED and isinstance(loss, Tensor) and not loss.ndim:
             self.losses.append(loss.detach())
-        if self.hook and self.run.step > self.first_step + WATCHED:
-            self.hook.remove()
+        if self.run.step == self.first_step + WATCHED:
+            for hook in (hook for watch in self.watches for hook in watch.hooks):
+                hook.remove()
 
     def sizes(self) -> dict[str, float]:
         return {name: p.detach().square().sum().item() for name, p in self.model.named_parameters()}
 
     def lead_of_the_inputs(self) -> float:
-        x, y = self.x, self.y
-        return cross_entropy(self.model, x, y) - cross_entropy(self.model, x, x)
+        return cross_entropy(self.model, self.x, self.y) - cross_entropy(self.model, self.x, self.x)
 
     def findings(self, has_ended: bool) -> list[str]:
-        checks = [self.model_faults, self.target_faults, self.update_faults] * bool(
-            self.run.code.edited
-        )
+        checks = [self.start_and_rate]
+        if self.run.code.edited:
+            checks = [self.forward_pass, self.targets, self.gradients, *checks]
+            checks += [self.updates] * has_ended
         found: list[str] = []
-        for check in (*checks, self.loss_faults):
-            # An edit may have given things other shapes, and these checks then say nothing.
-            with suppress(RuntimeError, ValueError, TypeError, IndexError):
-                found += check(has_ended, found)
+        for check in [*checks, self.what_was_learned]:
+            if check in checks or (has_ended and self.run.code.edited and not found):
+                # An edit may have given things other shapes, and the check then says nothing.
+                with suppress(RuntimeError, ValueError, TypeError, IndexError, ZeroDivisionError):
+                    found += check()
         return found
 
-    def model_faults(self, has_ended: bool, found: list[str]) -> Iterator[str]:
-        x, y, half = self.x[:1], self.y[:1], self.x.shape[1] // 2
-        changed = torch.cat([x[0, :half], (x[0, half:] + 1) % self.model.cfg.vocab_size])
+    def forward_pass(self) -> Iterator[str]:
+        model, x, y, half = self.model, self.x[:1], self.y[:1], self.x.shape[1] // 2
+        changed = torch.cat([x[0, :half], (x[0, half:] + 1) % model.cfg.vocab_size])
         seen = []
         for ids in (x[0], changed):
-            with torch.random.fork_rng(devices=[]):  # the same dropout, if it is on
-                seen.append(outputs(self.model, ids, x[0, :half])[:, :half])
+            with torch.random.fork_rng(devices=[]):  # the same dropout on a CPU, if it is on
+                seen.append(outputs(model, ids, x[0, :half])[:, :half])
         is_random = seen[0].diff(dim=0).abs().max() > 1e-5
-        if (seen[0] - seen[1]).abs().max() > 1e-5 and (
-            self.model.device.type == "cpu" or not is_random
-        ):
+        can_tell = model.device.type == "cpu" or not is_random
+        if can_tell and (seen[0] - seen[1]).abs().max() > 1e-5:
             yield (
                 "A later token changes the logits at earlier positions, so the model can read its "
                 "answers. Look at the causal mask in Attention.forward (gpt.py)."
             )
-        if (
-            is_random
-            or abs(mean_batch_loss(self.model, x, y) - mean_batch_loss(self.model, x, y)) > 1e-4
-        ):
+        if is_random or abs(mean_batch_loss(model, x, y) - mean_batch_loss(model, x, y)) > 1e-4:
             yield (
                 "Two evaluations of the same weights differ, as if dropout were still on. Look for "
                 "model.eval() in evaluating (gpt.py), and training=self.training in any F.dropout."
             )
-        logits = next_logits(self.model, x[0])
+        logits = next_logits(model, x[0])
         if logits.min() >= 0 and abs(logits.sum() - 1) < 1e-3:
             yield "GPT.forward (gpt.py) returns probabilities. The loss applies softmax itself."
 
-    def target_faults(self, has_ended: bool, found: list[str]) -> Iterator[str]:
-        def share(shift: int) -> float:
+    def targets(self) -> Iterator[str]:
+        def are_ahead_by(shift: int) -> bool:
             x, y = self.schedule.batches.latest
-            return (
-                (x[:, shift:] == y[:, : y.shape[1] - shift])[y[:, : y.shape[1] - shift] >= 0]
-                .float()
-                .mean()
-                .item()
-            )
+            y = y[:, : y.shape[1] - shift]
+            return 2 * int((x[:, shift:] == y).sum()) >= int((y >= 0).sum())  # -100 is no target
 
-        x, y = self.x, self.y
-        if share(1) < 0.5:
-            how = "the inputs themselves" if share(0) > 0.5 else "not the next tokens"
-            how = "two tokens ahead" if share(2) > 0.5 else how
+        if not are_ahead_by(1):
+            how = "the inputs themselves" if are_ahead_by(0) else "not the next tokens"
+            how = "two tokens ahead" if are_ahead_by(2) else how
             yield f"The targets are {how}. Shift them by one in make_windows (loader.py)."
-        elif has_ended and self.lead_of_the_inputs() > max(self.first_lead, 0) + 0.2:
-            yield (
-                "The model has learned to repeat its input, not to predict the next token. Are the "
-                f"inputs used as targets? Look at batch_loss (gpt.py) and {LOOP}."
-            )
-        elif has_ended and (
-            cross_entropy(self.model, x[:, :-1], y[:, 1:]) + 0.1
-            < cross_entropy(self.model, x[:, :-1], y[:, :-1])
-        ):
-            yield (
-                "The model has learned to predict two tokens ahead. The loader has shifted the "
-                "targets already, so batch_loss (gpt.py) must not."
-            )
 
-    def update_faults(self, has_ended: bool, found: list[str]) -> Iterator[str]:
-        if self.carried_over:
-            yield (
-                "Gradients carry over from one update to the next, and pile up. Look for "
-                f"optimizer.zero_grad() in {LOOP}."
-            )
-        if not has_ended or 0 <= self.first_step > self.run.step - WATCHED:
+    def gradients(self) -> Iterator[str]:
+        if any(watch.carried_over for watch in self.watches):
+            yield f"Gradients carry over between updates. Look for optimizer.zero_grad() in {LOOP}."
+
+    def updates(self) -> Iterator[str]:
+        if 0 <= self.first_step > self.run.step - WATCHED:  # resumed too late to tell
             return
-        unmoved = [
-            name for name, size in self.sizes().items() if size == self.first_sizes.get(name)
-        ]
-        parameters, optimized = dict(self.model.named_parameters()), set(self.optimized)
-        left_out = [
-            n for n in unmoved if parameters[n].grad is not None and parameters[n] not in optimized
-        ]
+        sizes, parameters = self.sizes(), dict(self.model.named_parameters())
+        unmoved = {n: p for n, p in parameters.items() if sizes[n] == self.first_sizes.get(n)}
+        left_out = [n for n, p in unmoved.items() if p.grad is not None and p not in self.optimized]
         if len(unmoved) == len(parameters):
             yield f"No weight ever moved. Look for loss.backward() and optimizer.step() in {LOOP}."
         elif left_out:
             yield (
                 f"{', '.join(left_out[:3])}{' and more' * (len(left_out) > 3)} got gradients but "
-                "never moved. make_optimizer (03_train.py) must be given every weight that is to "
-                "learn."
+                "never moved. Give make_optimizer (03_train.py) every weight that is to learn."
             )
 
-    def loss_faults(self, has_ended: bool, found: list[str]) -> Iterator[str]:
-        first, last, fresh = (
-            self.run.history[0],
-            self.run.history[-1],
-            not self.run.settings.pretrained,
-        )
-        uniform = math.log(self.model.cfg.vocab_size)
-        if fresh and first.cross_entropy > uniform + 1:
+    def start_and_rate(self) -> Iterator[str]:
+        first, uniform = self.run.history[0].cross_entropy, math.log(self.model.cfg.vocab_size)
+        is_fresh = not self.run.settings.pretrained
+        if is_fresh and first > uniform + 1:
             yield (
-                f"The untrained model's loss is {first.cross_entropy:.1f}, where guessing evenly "
-                f"gives {uniform:.1f}. Its first weights are too large: see initialize (gpt.py)."
+                f"The untrained model's loss is {first:.1f}, where guessing evenly gives "
+                f"{uniform:.1f}. Its first weights are too large: see initialize (gpt.py)."
             )
-        curves = [
-            [row.train_loss for row in self.run.history],
-            [x.item() for x in self.losses] * fresh,
-        ]
-        spikes = (max(curve) > curve[0] + max(1, 0.1 * curve[0]) for curve in curves if curve)
+        measured = [row.train_loss for row in self.run.history]
+        by_step = [loss.item() for loss in self.losses if is_fresh and self.first_step < 0]
+        spikes = (max(own) > own[0] + max(1, 0.1 * own[0]) for own in (measured, by_step) if own)
         if self.schedule.diverged or any(spikes):
             yield "The loss shot up above the untrained model's. Try a tenth of this --lr."
-        elif has_ended and self.run.code.edited and not found:
-            own = 1 - last.train_loss / first.train_loss
-            plain = 1 - cross_entropy(self.model, self.x, self.y) / first.cross_entropy
-            if (own > 0.15 and plain < own / 3) or (abs(plain) > 0.05 and own < abs(plain) / 4):
-                yield (
-                    "batch_loss (gpt.py) and plain cross-entropy do not fall together. "
-                    "F.cross_entropy must get the logits, with no softmax before it, and the "
-                    "next tokens."
-                )
+
+    def what_was_learned(self) -> Iterator[str]:
+        """Only if nothing else explains it."""
+        model, x, y, history = self.model, self.x, self.y, self.run.history
+        own = 1 - history[-1].train_loss / history[0].train_loss
+        plain = 1 - cross_entropy(model, x, y) / history[0].cross_entropy
+        next_one, next_but_one = (cross_entropy(model, x[:, :-1], t) for t in (y[:, :-1], y[:, 1:]))
+        if self.lead_of_the_inputs() > max(self.first_lead, 0) + 0.2:
+            yield (
+                "The model has learned to repeat its input, not to predict the next token. Are the "
+                f"inputs used as targets? Look at batch_loss (gpt.py) and {LOOP}."
+            )
+        elif (own > 0.15 and plain < own / 3) or (abs(plain) > 0.05 and own < abs(plain) / 4):
+            yield (
+                "batch_loss (gpt.py) and plain cross-entropy do not fall together. F.cross_entropy "
+                "must get the logits, with no softmax before it, and the next tokens."
+            )
+        elif next_but_one + 0.1 < next_one:
+            yield (
+                "The model has learned to predict two tokens ahead. The loader has shifted the "
+                "targets already, so batch_loss (gpt.py) must not."
+            )
