@@ -15,7 +15,7 @@ from ch05.lab.probes import PAGE, attention_weights, page_starts, surprises
 from ch05.sampling import Decoding, draw, entropy
 from ch05.show import markup
 from ch05.show.markup import paragraph
-from ch05.show.terminal import quoted
+from ch05.show.terminal import PART_OF_A_CHARACTER, quoted
 from ch05.show.token_plots import DARKEST_LOSS
 
 import ipywidgets as widgets
@@ -177,6 +177,8 @@ class NextToken(Panel):
         said += f"Entropy: {entropy(self.probs):.2f} nats, where 0 is certain."
         if self.unused is not None:
             said += f" Chance of a token unused in training: {self.probs[self.unused].sum():.1%}."
+        if part := PART_OF_A_CHARACTER.search(" ".join(b.description for b in self.buttons)):
+            said += f" {part[0]} is part of a character."
         if len(self.ids) > model.cfg.context_length:
             said += f" The model sees only the last {model.cfg.context_length} tokens."
         return paragraph(

@@ -59,7 +59,7 @@ class Report(Terminal):
         self.comparing, self.page = compare and not self.code.edited, []
         self.heading(f"== {title} ==")
         if self.comparing:
-            legend = "{} as in the book   {} close to the book's, which follows   {} differs"
+            legend = "{} as in the book   {} close   {} different (the book's value follows)"
             self.say(legend.format(*self.signs), style="dim")
 
     def end(self, run: Run, section: str) -> None:
