@@ -32,6 +32,7 @@ MISTAKES = {
     ),
     "carry over": ("03_train.py", "optimizer.zero_grad()", "pass"),
     "dropout were still on": ("gpt.py", "model.eval()", "pass"),
+    "check its sign": ("03_train.py", "loss.backward()", "(-loss).backward()"),
     "first weights are too large": ("gpt.py", "std=0.02", "std=1.0"),
 }
 SOUND = {
@@ -84,3 +85,16 @@ def test_a_sound_edit_raises_no_alarm(checkout, tmp_path, name):
 def test_a_rate_that_is_far_too_high():
     assert "shot up" in run_script(TRAIN, *TINY, *OPTIONS, "--lr", 1).out
     assert "Warning" not in run_script(TRAIN, *TINY, *OPTIONS).out
+
+
+def test_overfitting_is_seen_though_early_stopping_is_broken(checkout):
+    checkout.edit("03_train.py", "val_loss < run.best_loss", "val_loss > run.best_loss")
+    out = checkout.python(TRAIN, "--quick", "--text", "sample", "--max-steps", 120).stdout
+    assert "step 120 are kept as the best, though the validation loss was lowest at" in out
+    assert "That is overfitting" in out and "still falling" not in out
+
+
+def test_a_mask_that_hides_every_token(checkout):
+    checkout.edit("gpt.py", ".triu(1)", ".triu(0)")
+    result = checkout.python(TRAIN, *TINY)
+    assert result.returncode == 1 and "a mask that hides every token" in result.stderr

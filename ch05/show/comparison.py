@@ -16,7 +16,7 @@ def advice(run: Run, unigram: float, trigram: float) -> str:
         return "No. First see to what is named above."
     if run.corpus.caveat:
         return "That cannot be told on this text."
-    if run.best.step == run.step:
+    if run.lowest.step == run.step:
         longer = "--max-steps" if run.step == run.settings.max_steps else "--epochs"
         return f"It was still falling. To train on, repeat with a larger {longer} and --run last."
     if run.best.cross_entropy > unigram:
@@ -58,8 +58,9 @@ def show_beside_baseline(report: Report, run: Run) -> None:
     rows.append(("At step", other.best.step, run.best.step))
     report.table(f"Beside {one_line(other.folder.name)}", ["", "That run", "This run"], rows)
     gap = run.best.cross_entropy - other.best.cross_entropy
+    apart = f"{abs(gap):.3f} {'higher' if gap > 0 else 'lower'}"
     report.advise(
-        f"This run is {abs(gap):.3f} {'higher' if gap > 0 else 'lower'}, but that is one seed, and "
+        f"This run is {apart if round(gap, 3) else 'level with it'}, but that is one seed, and "
         f"seeds differ too. For a verdict: {command}"
     )
     histories = {f"That run, {other.folder.name}": other.history, "This run": run.history}

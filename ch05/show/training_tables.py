@@ -74,24 +74,26 @@ def show_losses(report: Report, run: Run) -> None:
     shown = scaled_steps(run.step, interval, 0, 50, 100, 150, 250, 300, 400, 500)
     rows = []
     for row in run.history:
-        if row.step in shown or row in (run.best, run.history[-1]):
+        if row.step in shown or row in (run.best, run.lowest, run.history[-1]):
             group = "loss" if row.step else "untrained"
             train = report.number(group, f"training {row.step}", row.train_loss, 3)
             val = report.number(group, f"validation {row.step}", row.val_loss, 3)
             rows.append((row.step, row.epoch, train, val))
     report.table("Watching it learn", ["Step", "Epoch", "Training loss", "Validation loss"], rows)
     report.aside("As in the book's run, the training loss leaves out the dropped partial batch.")
-    best, last = run.best, run.history[-1]
-    best_step = report.number("early-stopping", "Best step", best.step)
-    lowest = f"The weights of step {best_step} are kept as the best"
-    if last.val_loss > best.val_loss and last.train_loss < best.train_loss:
+    lowest, last = run.lowest, run.history[-1]
+    best_step = report.number("early-stopping", "Best step", run.best.step)
+    kept = f"The weights of step {best_step} are kept as the best"
+    if lowest.val_loss < run.best.val_loss:
+        kept += f", though the validation loss was lowest at step {lowest.step}"
+    if last.val_loss > lowest.val_loss and last.train_loss < lowest.train_loss:
         report.say(
-            f"{lowest}: after it the training loss fell by "
-            f"{best.train_loss - last.train_loss:.3f}, but the validation loss rose by "
-            f"{last.val_loss - best.val_loss:.3f}. That is overfitting."
+            f"{kept}: after it the training loss fell by "
+            f"{lowest.train_loss - last.train_loss:.3f}, but the validation loss rose by "
+            f"{last.val_loss - lowest.val_loss:.3f}. That is overfitting."
         )
     else:
-        report.say(f"{lowest}. It shows no sign of overfitting.")
+        report.say(f"{kept}. It shows no sign of overfitting.")
     report.advise(f"{why_it_ended(run)} Training took {run.seconds:,.1f} s.")
 
 

@@ -64,6 +64,11 @@ class Run:
         return next((row for row in self.history if row.step == self.best_step), self.history[-1])
 
     @property
+    def lowest(self) -> Evaluation:
+        """The same as `best`, unless early stopping is edited."""
+        return min(self.history, key=lambda row: row.val_loss)
+
+    @property
     def best_loss(self) -> float:
         return self.best.val_loss if self.best_weights else math.inf
 

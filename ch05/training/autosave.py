@@ -125,7 +125,11 @@ class Autosave:
                 self.record(run.step, train_loss, val_loss)
                 if val_loss < run.best_loss:
                     run.keep_as_best(self.model, run.step)
-        require(run.history, "the untrained model's loss is not a number")
+        require(
+            run.history,
+            "the untrained model's loss is not a number. Look in gpt.py for a mask that hides "
+            "every token, a log of zero or a division by zero",
+        )
         run.findings = list(dict.fromkeys(run.findings + self.diagnosis.findings(has_ended=True)))
         if schedule.diverged:
             run.outcome = DIVERGED
