@@ -134,7 +134,7 @@ def plot_overlay(histories: dict[str, list[Evaluation]]) -> "Figure":
 
 
 def plot_seeds(sides: list[tuple[str, list[list[tuple[int, float]]]]]) -> "Figure":
-    with figure() as canvas:
+    with figure(height=4.5 + 0.07 * len(sides)) as canvas:  # the legend grows with them
         axes = canvas.subplots()
         for (name, curves), colour, marker in zip(sides, cycle(COLOURS), cycle(MARKERS)):
             for curve in curves:
