@@ -89,7 +89,8 @@ def test_a_rate_that_is_far_too_high():
 
 def test_overfitting_is_seen_though_early_stopping_is_broken(checkout):
     checkout.edit("03_train.py", "val_loss < run.best_loss", "val_loss > run.best_loss")
-    out = checkout.python(TRAIN, "--quick", "--text", "sample", "--max-steps", 120).stdout
+    options = "--quick", "--text", "sample", "--device", "cpu", "--max-steps", 120
+    out = checkout.python(TRAIN, *options).stdout
     assert "step 120 are kept as the best, though the validation loss was lowest at" in out
     assert "That is overfitting" in out and "still falling" not in out
 

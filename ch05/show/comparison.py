@@ -58,10 +58,11 @@ def show_beside_baseline(report: Report, run: Run) -> None:
     rows.append(("At step", other.best.step, run.best.step))
     report.table(f"Beside {one_line(other.folder.name)}", ["", "That run", "This run"], rows)
     gap = run.best.cross_entropy - other.best.cross_entropy
-    apart = f"{abs(gap):.3f} {'higher' if gap > 0 else 'lower'}"
+    direction = "higher" if gap > 0 else "lower"
+    standing = f"{abs(gap):.3f} {direction}" if round(gap, 3) else "level with it"
     report.advise(
-        f"This run is {apart if round(gap, 3) else 'level with it'}, but that is one seed, and "
-        f"seeds differ too. For a verdict: {command}"
+        f"This run is {standing}, but that is one seed, and seeds differ too. "
+        f"For a verdict: {command}"
     )
     histories = {f"That run, {other.folder.name}": other.history, "This run": run.history}
     report.picture("Both curves", save(plot_overlay(histories), run.folder / "comparison.png"))

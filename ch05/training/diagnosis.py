@@ -144,8 +144,10 @@ class Diagnosis:
         by_step = [loss.item() for loss in self.losses if is_fresh and self.first_step < 0]
         spikes = (max(own) > own[0] + max(1, 0.1 * own[0]) for own in (measured, by_step) if own)
         if self.schedule.diverged or any(spikes):
-            sign = f", or check its sign in {LOOP}" * bool(self.run.code.edited)
-            yield f"The loss shot up above the untrained model's. Try a tenth of this --lr{sign}."
+            finding = "The loss shot up above the untrained model's. Try a tenth of this --lr."
+            if self.run.code.edited:
+                finding += f" If you changed the loss, check its sign in {LOOP}."
+            yield finding
 
     def what_was_learned(self) -> Iterator[str]:
         """Only if nothing else explains it."""
