@@ -44,6 +44,24 @@ STARTS_AGAIN = {
         before(LOGITS, "    CALLS[0] += model.training", "gpt.py"),
         before(LOGITS, "    if model.training and CALLS[0] > 25: y = y.flip(0)", "gpt.py"),
     ],
+    "a counter behind a partial": [
+        before("import math", "import functools, itertools", "gpt.py"),
+        before("class Attention", "tick = functools.partial(next, itertools.count())", "gpt.py"),
+        before(LOGITS, "    if model.training and tick() > 25: y = y.flip(0)", "gpt.py"),
+    ],
+    "a count that is kept on a weight": [
+        before(
+            LOGITS, "    w = model.head.weight; w.n = getattr(w, 'n', 0) + model.training", "gpt.py"
+        ),
+        before(LOGITS, "    if model.training and w.n > 25: y = y.flip(0)", "gpt.py"),
+    ],
+    "a layer that is frozen on the way": [
+        before(
+            "        self.apply(", "        self.register_buffer('n', torch.zeros(()))", "gpt.py"
+        ),
+        before(LOGITS, "    model.n += model.training", "gpt.py"),
+        before(LOGITS, "    if model.n == 15: model.blocks.requires_grad_(False)", "gpt.py"),
+    ],
     "a generator of the model's own": [
         before("        self.apply(", "        self.noise = torch.Generator()", "gpt.py"),
         before(
@@ -62,6 +80,25 @@ RESUMES = {
         before("        T, limit", "        self.n += self.training", "gpt.py"),
         ("gpt.py", "final_norm(x))", "final_norm(x) * (1 + self.n / 99))"),
         before(LOGITS, "    x = x * (torch.rand(x.shape) > 0.2 * model.training)", "gpt.py"),
+    ],
+    "a closure, a module of one's own and a parametrized layer": [
+        before("import math", "from ch05.exercises.solutions.e8_rotary import rotate", "gpt.py"),
+        before(
+            "        scores =", "        queries, keys = rotate(queries), rotate(keys)", "gpt.py"
+        ),
+        before("        self.apply(", "        self.scale = lambda x: x * cfg.n_heads", "gpt.py"),
+        before(
+            "        if cfg.tie",
+            "        nn.utils.parametrizations.weight_norm(self.head)",
+            "gpt.py",
+        ),
+        ("gpt.py", "final_norm(x))", "final_norm(self.scale(x)))"),
+    ],
+    "an edit in each of the other files that the loop calls": [
+        before("    spans =", "    print('windows')", "loader.py"),
+        before("    cutoff =", "    print(k)", "sampling.py"),
+        before("        require_seed(self", "        print(self.lr)", "settings.py"),
+        before("    size =", "    x = x.flip(0); y = y.flip(0); x[0] = 0", "evaluation.py"),
     ],
     "a named scheduler and counter, and another optimizer": [
         (LOOP_FILE, "torch.optim.AdamW(", "torch.optim.RMSprop("),

@@ -20,7 +20,7 @@ from ch05.text.samples import greedy_text
 from ch05.training.diagnosis import Diagnosis
 from ch05.training.dropout import BookDropout
 from ch05.training.schedule import Schedule
-from ch05.training.state import expanded, restore, state_of, unsaved_values
+from ch05.training.state import Unsaved, expanded, restore, state_of
 
 import torch
 from torch.optim import Optimizer
@@ -163,19 +163,18 @@ class Autosave:
                 raise KeyboardInterrupt(f"Saved at step {max(run.step, run.saves_from)}. {then}.")
         self.stepped_at = time.perf_counter()
 
-    def unsaved(self) -> list[Any]:
+    def unsaved(self) -> object:
         files = {ROOT / name for name in self.run.code.edited}
         if not files or self.run.code.in_kernel:
-            return []
-        names = tuple(file.name for file in files)
-        modules = {
+            return None
+        edited = {
             name: module
             for name, module in sys.modules.copy().items()
             if (file := getattr(module, "__dict__", {}).get("__file__"))
-            if file.endswith(names) and Path(file).resolve() in files
+            if Path(file).name in {own.name for own in files} and Path(file).resolve() in files
         }
         saved = [*self.objects.values(), *self.model.state_dict(keep_vars=True).values()]
-        return list(unsaved_values([self.model, *modules.values()], set(map(id, saved)), modules))
+        return Unsaved(saved, edited).of(self.model, edited)
 
     def why_not_resumable(self) -> str:
         code, batches = self.run.code, self.schedule.batches

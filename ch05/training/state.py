@@ -1,8 +1,8 @@
 """What a loop keeps from step to step: saving what was named, and noticing what was not."""
 
+import io
 import pickle
-from collections import deque
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable
 from types import FunctionType, ModuleType
 from typing import Any
 
@@ -80,33 +80,35 @@ def restore(thing: Any, stored: Any, device: torch.device) -> None:
         (thing.update if isinstance(thing, dict) else thing.extend)(state)
 
 
-def unsaved_values(roots: Iterable[Any], saved: set[int], edited: Collection[str]) -> Iterator[Any]:
-    """All that the model and the `edited` modules hold besides what is `saved`. If it changes in
-    training, as a counter does, a resumed run would lack it."""
-    for value in roots:
-        if id(value) in saved:
-            continue
-        home = value.__name__ if isinstance(value, ModuleType) else getattr(value, "__module__", "")
-        if isinstance(value, dict | list | tuple | set | deque):
-            inside = list(value.values() if isinstance(value, dict) else value)
-            yield len(inside)
-        elif hasattr(value, "__dict__") and (isinstance(value, nn.Module) or home in edited):
-            saved = saved | {id(value)}
-            inside = [item for name, item in vars(value).items() if not name.endswith("__")]
-            inside += [type(value), getattr(value, "__wrapped__", None)]
-            if isinstance(value, FunctionType):
-                inside += [value.__defaults__, *(c.cell_contents for c in value.__closure__ or ())]
-        else:
-            inside = []
-            yield snapshot(value)
-        yield from unsaved_values(inside, saved, edited)
+class Unsaved(pickle.Pickler):
+    """All that the `edited` modules hold, and the model, apart from what is `saved`. If that
+    changes in training, as a counter does, a resumed run would lack it."""
 
+    def __init__(self, saved: Iterable[Any], edited: Collection[str]) -> None:
+        super().__init__(file := io.BytesIO())
+        self.file, self.seen, self.edited = file, set(map(id, saved)), edited
 
-def snapshot(value: Any) -> object:
-    if isinstance(value, Tensor | torch.Generator):
-        tensor = value if isinstance(value, Tensor) else value.get_state()
-        return hash(tensor.detach().cpu().float().numpy().tobytes())
-    try:
-        return id(value) if callable(value) else hash(pickle.dumps(value))
-    except Exception:  # an open file, a running generator: there is no telling if it has moved
-        return id(value) if isinstance(value, ModuleType | property) else object()
+    def persistent_id(self, value: Any) -> object:
+        """What to pickle in place of code, which pickle only names, and of tensors."""
+        if isinstance(value, Tensor):
+            numbers = id(value) in self.seen or value.detach().cpu().double().numpy().tobytes()
+            return hash(numbers), value.requires_grad, vars(value)
+        is_code = isinstance(value, ModuleType | type | FunctionType)
+        home = is_code and (value.__name__ if isinstance(value, ModuleType) else value.__module__)
+        if id(value) in self.seen or isinstance(value, property | classmethod | staticmethod):
+            return id(value)
+        if home not in self.edited and not isinstance(value, nn.Module):
+            return id(value) if is_code else None
+        self.seen.add(id(value))
+        inside = [item for name, item in vars(value).items() if not name.endswith("__")]
+        if isinstance(value, FunctionType):
+            cells = [cell.cell_contents for cell in value.__closure__ or ()]
+            inside += [value.__defaults__, value.__kwdefaults__, cells]
+        return type(value), inside
+
+    def of(self, *roots: Any) -> object:
+        try:
+            self.dump(roots)
+        except Exception:  # an open file, a running generator: there is no telling if it has moved
+            return object()
+        return self.file.getvalue()
