@@ -291,11 +291,18 @@ def test_a_finished_run_in_format_1_samples_and_plots(tmp_path):
 FORMAT_2 = ROOT / "tests/format_2"  # written by commit 6656d71, with the same options
 
 
-@pytest.mark.parametrize(("name", "step"), [("unfinished", 20), ("finished", 13)])
+@pytest.mark.parametrize(("name", "step"), [("unfinished", 23), ("finished", 13)])
 def test_a_run_in_format_2_goes_on_to_the_same_losses(tmp_path, name, step):
     folder = shutil.copytree(FORMAT_2 / name, tmp_path / name)
     assert f"Resuming after step {step}" in run_script(TRAIN, *OLD_OPTIONS, "--run", folder).out
     for ours, theirs in zip(losses(folder), losses(FORMAT_2), strict=True):
+        assert ours == pytest.approx(theirs, abs=2e-5)
+
+
+def test_a_run_of_release_0_3_0_goes_on_to_the_same_losses(tmp_path):
+    shutil.copy(ROOT / "tests/format_3/unfinished.pt", tmp_path)  # written by commit 97485f1
+    assert "Resuming after step 20" in run_script(TRAIN, *OLD_OPTIONS, "--run", tmp_path).out
+    for ours, theirs in zip(losses(tmp_path), losses(FORMAT_2), strict=True):
         assert ours == pytest.approx(theirs, abs=2e-5)
 
 

@@ -3,12 +3,13 @@
 import hashlib
 import time
 import zipfile
+from itertools import count
 from pathlib import Path
 
 from ch05.errors import UserError, require
 from ch05.files.text import reading
 from ch05.files.writing import remove, replacing
-from ch05.storage.upgrades import Stored, from_format_1, from_format_2
+from ch05.storage.upgrades import Stored, upgraded
 
 import torch
 
@@ -43,7 +44,7 @@ def bests_apart(folder: Path) -> list[Path]:
 def newest(paths: list[Path]) -> Path:
     if len(paths) == 1:
         return paths[0]
-    return max(reversed(paths), key=lambda path: read(path, whole=False)["saved_at"])
+    return max(reversed(paths), key=lambda path: read_file(path, whole=False)["saved_at"])
 
 
 def name_for(weights: dict[str, torch.Tensor]) -> str:
@@ -80,7 +81,7 @@ def write_file(path: Path, stored: Stored, spare: Path | None = None) -> None:
         ) from error
 
 
-def read(path: Path, whole: bool = True) -> Stored:
+def read_file(path: Path, whole: bool = True) -> Stored:
     """If not `whole`, tensors stay on the disk until they are used, and are not checked."""
     damaged = Damaged(
         f"{path} is damaged, or is not a ch05 checkpoint. --restart sets it aside and trains again"
@@ -94,14 +95,24 @@ def read(path: Path, whole: bool = True) -> Stored:
             raise damaged from error
     if not isinstance(stored, dict) or stored.pop("format", None) != FORMAT:
         raise damaged
-    version = stored.get("version")
-    require(version in (1, 2, VERSION), f"{path} needs a newer release of ch05")
+    require(stored.get("version") in (1, 2, VERSION), f"{path} needs a newer release of ch05")
+    return {"saved_at": path.stat().st_mtime} | stored  # which format 1 lacks
+
+
+def set_aside_damaged(folder: Path) -> None:
+    for path in bests_apart(folder) + checkpoints(folder):
+        try:
+            (read if path in checkpoints(folder) else read_file)(path)
+        except Damaged:
+            names = (path.with_suffix(f".damaged-{number}") for number in count(1))
+            path.rename(next(name for name in names if not name.exists()))
+
+
+def read(path: Path, whole: bool = True) -> Stored:
+    stored = read_file(path, whole)
     if whole and isinstance(stored["best_weights"], str):
         apart = path.with_name(stored["best_weights"])
         if not apart.exists():
             raise Damaged(f"{path} needs {apart.name} beside it. --restart trains again")
-        stored["best_weights"] = read(apart)["best_weights"]
-    if version == 1:
-        stored = from_format_1(stored, path.with_name(FINISHED).exists())
-        stored["saved_at"] = path.stat().st_mtime
-    return stored if version == VERSION else from_format_2(stored)
+        stored["best_weights"] = read_file(apart)["best_weights"]
+    return upgraded(stored, path.with_name(FINISHED).exists())

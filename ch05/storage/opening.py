@@ -3,15 +3,13 @@
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
-from itertools import count
 from pathlib import Path
 
 from ch05.errors import UserError, require
 from ch05.files.paths import runs_folder
 from ch05.files.writing import partial_of, remove, replacing
 from ch05.settings import Settings
-from ch05.storage import checkpoint
-from ch05.storage.checkpoint import FINISHED, UNFINISHED, Damaged, checkpoints, newest
+from ch05.storage.checkpoint import FINISHED, UNFINISHED, checkpoints, newest, set_aside_damaged
 from ch05.storage.code import Code, present_code, require_as_imported
 from ch05.storage.folders import LAST, candidates, resolve
 from ch05.storage.probe import chapter
@@ -74,15 +72,6 @@ def starting_point(new: Run) -> Run:
     if best_before := earlier.resume.pop("before_the_end", {}):
         earlier.history.pop()
     return replace(earlier, outcome=None, settings=new.settings, corpus=new.corpus, **best_before)
-
-
-def set_aside_damaged(folder: Path) -> None:
-    for path in checkpoint.bests_apart(folder) + checkpoints(folder):
-        try:
-            checkpoint.read(path)
-        except Damaged:
-            names = (path.with_suffix(f".damaged-{number}") for number in count(1))
-            path.rename(next(name for name in names if not name.exists()))
 
 
 @contextmanager

@@ -1,10 +1,21 @@
-"""Checkpoints of earlier formats, in today's."""
+"""Checkpoints of earlier releases, in today's format."""
 
 from typing import Any
 
 from ch05.storage.code import digest, release
 
 Stored = dict[str, Any]
+SAME_RESULTS = {"aabc3298eb83e889"}  # digests of releases whose runs this one repeats: 0.3.0
+
+
+def upgraded(stored: Stored, beside_a_finished_run: bool) -> Stored:
+    if stored["version"] == 1:
+        stored = from_format_1(stored, beside_a_finished_run)
+    if stored["version"] <= 2:
+        return from_format_2(stored)
+    if stored["code"]["digest"] in SAME_RESULTS:
+        stored["code"]["digest"] = release()[0]
+    return stored
 
 
 def from_format_1(stored: Stored, beside_a_finished_run: bool) -> Stored:
