@@ -43,7 +43,7 @@ def what_changed(measure: str, figures: dict[tuple[str, str], float]) -> str:
         figures["final", text] - figures["best", text] for text in ("training", "validation")
     )
     if train == val == 0:
-        return "The best weights are the final ones: this run has not overfitted."
+        return "The weights kept as the best are the final ones, so there is no change to see."
     said = (
         f"After the best step, {measure} changed by {train:+,.1f} on the training text and by "
         f"{val:+,.1f} on unseen text"

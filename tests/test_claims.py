@@ -39,6 +39,13 @@ def test_a_run_that_has_not_overfitted_proves_nothing_about_it(trained):
     assert overfitting.confidence(run).verdict == overfitting.memory(run).verdict == UNTESTED
 
 
+def test_an_overfitted_run_that_kept_its_final_weights_is_not_said_to_be_sound(overfitted):
+    run = find_run(overfitted)
+    run.keep_as_best(run.model_with("final"), run.step)  # as if early stopping were broken
+    finding = overfitting.confidence(run)
+    assert finding.verdict == UNTESTED and "not overfitted" not in finding.summary
+
+
 def with_weights(run, best, final_weights):
     other = replace(run, final_weights=final_weights)
     other.keep_as_best(best, run.best_step)

@@ -30,7 +30,7 @@ def confidence(run: Run) -> Finding:
         sure, right = guesses(run.model_with(weights), *windows)
         wrong_though_sure = ((sure > 0.5) & (right == 0)).float().mean()
         rows.append((label, *(f"{v:.1%}" for v in (sure.mean(), right.mean(), wrong_though_sure))))
-        gaps.append((sure - right).mean().item())
+        gaps.append(100 * (sure - right).mean().item())
         tenths = (sure * 10).long().clamp(max=9)
         bins = [tenths == tenth for tenth in range(10) if (tenths == tenth).sum() >= 10]
         lines[f"{weights} weights"] = (
@@ -38,14 +38,13 @@ def confidence(run: Run) -> Finding:
             [right[within].mean().item() for within in bins],
         )
     lines["as sure as it is right"] = [0, 1], [0, 1]
+    summary = f"confidence exceeds accuracy by {gaps[1]:.1f} points, up from {gaps[0]:.1f}"
     overfitted = run.history[-1].val_loss > run.best.val_loss + 0.05
     return Finding(
         ["Weights, on validation", "Confidence", "Accuracy", "Over 50% sure, and wrong"],
         rows,
-        grade(gaps[1] - gaps[0], 0.03, 0.01) if overfitted else UNTESTED,
-        f"confidence exceeds accuracy by {100 * gaps[1]:.1f} points, up from {100 * gaps[0]:.1f}"
-        if overfitted
-        else "this run has not overfitted",
+        grade(gaps[1] - gaps[0], 3, 1) if overfitted else UNTESTED,
+        summary if overfitted else "the final weights are not clearly worse than the kept ones",
         "Confidence is the probability that it gives its top guess. The claim holds if its lead "
         "over accuracy grows by 3 percentage points after the best step.",
         chart(
