@@ -1,6 +1,7 @@
 """A learner edits a checkout and runs the same command."""
 
 import ast
+import json
 import re
 import shutil
 import subprocess
@@ -65,19 +66,22 @@ def test_after_an_edit_a_learners_own_module_counts():
     )
 
 
-def test_every_function_that_a_learner_reads_is_on_the_real_path(checkout):
-    marks = []
-    for name in READ_BY_LEARNERS:
-        path = checkout.root / "ch05" / name
-        tree = ast.parse(path.read_bytes())
-        for function in (node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef)):
-            marks.append(f"<{name}:{function.name}:{function.lineno}>")
-            function.body.insert(0, ast.parse(f"print({marks[-1]!r})").body[0])
-        path.write_text(ast.unparse(tree), "utf-8")
-    options = *TINY, "--max-steps", 3, "--run", "mine"
-    commands = [(TRAIN, *options), ("-m", "ch05", *options), (*DECODE, "--run", "mine")]
-    printed = "".join(checkout.python(*command).stdout for command in commands)
-    assert len(marks) > 60 and [mark for mark in marks if mark not in printed] == []
+@pytest.mark.parametrize("name", READ_BY_LEARNERS)
+def test_every_function_that_a_learner_reads_is_on_the_real_path(checkout, name):
+    """With a finished run at hand, which must not be shown in place of the edit's result."""
+    options = *TINY, "--max-steps", "2"
+    checkout.train(*options)
+    with (checkout.root / "ch05" / name).open("a") as file:
+        file.write("def never_called(): pass")
+    steps = {"01": [], "02": TINY[:2], "04": ["--run", "last"], "05": ["--run", "last"]}
+    commands = [[TRAIN, *options], ["ch05/__main__.py", *options]]
+    if name[:2] in steps:
+        commands = [[f"ch05/{name}", *steps[name[:2]]]]
+    commands += [[DECODE[0], "--run", "last", "--tokens", "1"]] * (name[:2] == "05")
+    result = checkout.python(
+        ROOT / "tests/edit_each.py", f"ch05/{name}", *map(json.dumps, commands)
+    )
+    assert (result.returncode, result.stdout.split()) == (0, ["never_called"]), result.stderr
 
 
 def test_an_edit_to_the_text_takes_effect(checkout, tmp_path, sample):
