@@ -200,9 +200,11 @@ def test_in_context_script(trained, tiny_gpt2):
 
 
 def test_an_interval_at_none_and_at_all():
-    low, high = in_context.wilson_interval(torch.tensor([0, 0.5, 1]), 10)
-    assert low.tolist() == pytest.approx([0, 0.2366, 0.7225], abs=1e-4)
-    assert high.tolist() == pytest.approx([0.2775, 0.7634, 1], abs=1e-4)
+    _, low, high = zip(
+        *(in_context.with_interval(torch.arange(10) < n) for n in (0, 5, 10)), strict=True
+    )
+    assert low == pytest.approx([0, 0.2366, 0.7225], abs=1e-4)
+    assert high == pytest.approx([0.2775, 0.7634, 1], abs=1e-4)
 
 
 @pytest.mark.parametrize("seed", range(10))

@@ -3,7 +3,7 @@
 from itertools import groupby
 from statistics import mean
 
-from ch05.evidence.finding import Finding, chart, grade
+from ch05.evidence.finding import Finding, grade, plot
 from ch05.files.tokenizer import encode
 from ch05.gpt import evaluating
 from ch05.sampling import Decoding
@@ -42,12 +42,12 @@ def loops(run: Run) -> Finding:
         grade(shares[0] - own, 0.2, 0.05),
         f"{shares[0]:.0%} of greedy phrases are repeats, and {own:.0%} of the text's",
         "The claim holds if greedy text has 20 percentage points more repeats than the text.",
-        chart(
+        plot(
             f"Repetition in {TEXTS} texts of {OPENING + LENGTH} tokens",
             "temperature (0 is greedy)",
             f"share of {PHRASE}-token phrases that are repeats",
             {"the model's texts": (TEMPERATURES, shares)},
-            {"the text itself": own},
+            the_text_itself=own,
         ),
     )
 
@@ -77,7 +77,7 @@ def tail(run: Run) -> Finding:
         else "no draw is an unused token",
         "The claim holds if, at temperature 1, one draw in 6 is a token that training never "
         "saw. It holds in part if one in 20 is.",
-        chart(
+        plot(
             "Draws of tokens that the training text never uses",
             "temperature",
             "share of the draws",
@@ -86,7 +86,7 @@ def tail(run: Run) -> Finding:
                 for name, k in (("no cut", None), ("top-k=10", 10))
                 if (hows := [how for how in shares if how.top_k == k])
             },
-            {"validation text": new},
+            validation_text=new,
         ),
     )
 

@@ -2,13 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import cycle
-from typing import TYPE_CHECKING
 
-from ch05.show.plots import COLOURS, MARKERS, draw_level, figure
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+from ch05.show.plots import Picture, chart, draw_level, looks
 
 HOLDS, PARTLY, WRONG, UNTESTED = "holds", "holds in part", "does not hold", "cannot be tested here"
 Line = tuple[Sequence[float], Sequence[float]]
@@ -21,22 +16,18 @@ class Finding:
     verdict: str
     summary: str  # the figures that decided the verdict
     rule: str  # and how
-    picture: "Figure | None" = None
+    picture: "Picture | None" = None
 
 
 def grade(value: float, holds: float, partly: float) -> str:
     return HOLDS if value >= holds else PARTLY if value >= partly else WRONG
 
 
-def chart(
-    title: str, x: str, y: str, lines: Mapping[str, Line], levels: Mapping[str, float] | None = None
-) -> "Figure":
-    with figure() as canvas:
-        axes = canvas.subplots()
-        for (name, line), colour, marker in zip(lines.items(), cycle(COLOURS), cycle(MARKERS)):
-            axes.plot(*line, color=colour, marker=marker, markersize=5, label=name)
-        for name, level in (levels or {}).items():
-            draw_level(axes, level, name)
-        axes.set(title=title, xlabel=x, ylabel=y)
-        axes.legend()
+def plot(title: str, x: str, y: str, lines: Mapping[str, Line], **levels: float) -> Picture:
+    canvas, axes = chart(title, x, y)
+    for (name, line), look in zip(lines.items(), looks(), strict=False):
+        axes.plot(*line, markersize=5, label=name, **look)
+    for name, level in levels.items():
+        draw_level(axes, level, name.replace("_", " "))
+    axes.legend()
     return canvas

@@ -7,7 +7,7 @@ from dataclasses import replace
 from itertools import islice
 
 from ch05.evaluation import cross_entropy
-from ch05.evidence.finding import HOLDS, PARTLY, WRONG, Finding, chart, grade
+from ch05.evidence.finding import HOLDS, PARTLY, WRONG, Finding, grade, plot
 from ch05.gpt import GPT, batch_loss, evaluating
 from ch05.loader import Windows, make_loader, make_windows
 from ch05.settings import PRESETS, Settings
@@ -128,7 +128,7 @@ def zero_grad(run: Run) -> Finding:
         HOLDS if max(abs(added - 2), abs(cleared - 1)) < 1e-3 else WRONG,
         f"two passes give {added:.2f} times the gradient",
         "The claim holds if a second backward pass doubles the gradient, unless it is cleared.",
-        chart(
+        plot(
             "Training with and without clearing the gradients",
             "step",
             "training loss (nats per token)",
@@ -156,7 +156,7 @@ def adamw(run: Run) -> Finding:
         grade(plain - adam, 0.1, 0),
         f"{shown(adam)} against {shown(plain)}, each at its best rate",
         "The claim holds if AdamW's loss is lower by 0.1.",
-        chart("Two optimizers from the same start", "step", "training loss (nats per token)", best),
+        plot("Two optimizers from the same start", "step", "training loss (nats per token)", best),
     )
 
 
@@ -182,7 +182,7 @@ def frequencies(run: Run) -> Finding:
         f"at step {steps[closest]}, it is {distances[closest]:.2f} from the frequencies",
         "Distance runs from 0, for predicting exactly the text's token frequencies, to 1. "
         "The claim holds if it falls below 0.2 and then rises by 0.1.",
-        chart(
+        plot(
             "How far are the early predictions from the text's token frequencies?",
             "step",
             "distance from the frequencies (0 is equal, 1 is disjoint)",

@@ -1,7 +1,7 @@
 """Claims about what the final weights have become."""
 
 from ch05.evaluation import accuracy, in_batches, token_losses, top_predictions
-from ch05.evidence.finding import UNTESTED, Finding, Line, chart, grade
+from ch05.evidence.finding import UNTESTED, Finding, Line, grade, plot
 from ch05.gpt import GPT, evaluating
 from ch05.loader import make_windows
 from ch05.storage.run import Run
@@ -47,7 +47,7 @@ def confidence(run: Run) -> Finding:
         summary if overfitted else "the final weights are not clearly worse than the kept ones",
         "Confidence is the probability that it gives its top guess. The claim holds if its lead "
         "over accuracy grows by 3 percentage points after the best step.",
-        chart(
+        plot(
             "Is the model right as often as it is sure? On validation text",
             "probability that it gives its top token",
             "share of those tokens that are right",
@@ -75,11 +75,11 @@ def memory(run: Run) -> Finding:
         f"{scores[0]:.0%} in place, {min(scores):.0%} at the worst shift, {unseen:.0%} unseen",
         "It guesses better on training windows than on unseen text. The claim holds if shifting "
         "the windows takes away three quarters of that lead, and in part if a quarter.",
-        chart(
+        plot(
             "What the final model remembers when the windows move",
             f"tokens by which the {length}-token windows are shifted",
             "share of next tokens guessed right",
             {"training text": (shifts, scores)},
-            {"validation": unseen},
+            validation=unseen,
         ),
     )

@@ -8,7 +8,6 @@ To fit in minutes, every network here scores only the tokens it has seen (vocabu
 
 from collections.abc import Sequence
 from statistics import mean
-from typing import TYPE_CHECKING
 
 from ch05.evaluation import perplexity
 from ch05.extras.parts.experiment import Experiment, experiment_flags, summary
@@ -16,14 +15,11 @@ from ch05.extras.parts.recipe import Recipe
 from ch05.files.paths import runs_folder
 from ch05.models.counts import KneserNey
 from ch05.show.cli import script
-from ch05.show.plots import VALIDATION, figure, save
+from ch05.show.plots import BESIDE, VALIDATION, Picture, chart, save
 from ch05.storage.folders import all_runs
 
 import torch
 from torch import Tensor
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 # The better defended a model, the longer it improves.
 CHAPTER = Recipe()
@@ -33,25 +29,16 @@ REGULARIZED = TIED.but(dropout=0.15, weight_decay=1.0, steps=750)
 MORE_DATA = REGULARIZED.but(steps=1100)
 
 
-def plot(rows: dict[str, list[float]]) -> "Figure":
-    with figure() as canvas:
-        axes = canvas.subplots()
-        for place, losses in enumerate(rows.values()):
-            axes.plot([min(losses), max(losses)], [place, place], "|-", color=VALIDATION)
-            axes.plot(mean(losses), place, "o", color=VALIDATION)
-            label = f"{mean(losses):.3f}"
-            axes.annotate(
-                label, (max(losses), place), (8, 0), textcoords="offset points", va="center"
-            )
-        axes.set(
-            yticks=range(len(rows)),
-            yticklabels=list(rows),
-            xlabel="validation loss (nats per token; lower is better)",
-            title="What helps against overfitting? Each + adds to the row above",
-        )
-        axes.margins(x=0.12)
-        axes.invert_yaxis()
-        axes.grid(axis="y", linestyle=":")
+def plot(rows: dict[str, list[float]]) -> Picture:
+    title = "What helps against overfitting? Each + adds to the row above"
+    canvas, axes = chart(title, "validation loss (nats per token; lower is better)")
+    for place, losses in enumerate(rows.values()):
+        axes.plot([min(losses), max(losses)], [place, place], "|-", color=VALIDATION)
+        axes.plot(mean(losses), place, "o", color=VALIDATION)
+        axes.annotate(f"{mean(losses):.3f}", (max(losses), place), (8, 0), **BESIDE)
+    axes.set(yticks=range(len(rows)), yticklabels=list(rows), xmargin=0.12)
+    axes.invert_yaxis()
+    axes.grid(axis="y", linestyle=":")
     return canvas
 
 

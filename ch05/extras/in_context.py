@@ -4,7 +4,6 @@ python ch05/extras/in_context.py
 """
 
 import random
-from typing import TYPE_CHECKING
 
 from ch05.errors import require
 from ch05.evaluation import chosen_logits, token_losses
@@ -14,16 +13,13 @@ from ch05.models.pretrained import load_gpt2
 from ch05.settings import require_seed
 from ch05.show.cli import script
 from ch05.show.flags import Flags
-from ch05.show.plots import COLOURS, MARKERS, draw_level, figure, save
+from ch05.show.plots import Picture, chart, draw_level, looks, save
 from ch05.show.report import Report
 from ch05.storage.folders import find_run
 from ch05.storage.run import Run
 
 import torch
 from torch import Tensor
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 SEQUENCE, SHOWINGS = 20, 3
 EXAMPLES = [0, 1, 2, 4, 8, 16]
@@ -64,28 +60,23 @@ def few_shot_hits(model: GPT, tasks: Tensor) -> Tensor:
     return (answers == tasks[:, colons + 1]).float()  # (trials, examples)
 
 
-def wilson_interval(share: Tensor, trials: int, z: float = 1.96) -> tuple[Tensor, Tensor]:
-    """With 95% confidence. Unlike the share's own standard error, it is right at 0% and 100%."""
-    centre = (share + z**2 / (2 * trials)) / (1 + z**2 / trials)
-    reach = z * (share * (1 - share) / trials + z**2 / (4 * trials**2)).sqrt() / (1 + z**2 / trials)
-    return (centre - reach).clamp(min=0).minimum(share), (centre + reach).clamp(max=1).maximum(
-        share
-    )
+def with_interval(hits: Tensor) -> tuple[float, float, float]:
+    """The share, and Wilson's 95% interval. Unlike a standard error, it is right at 0% and 100%."""
+    from scipy.stats import binomtest  # slow to import
+
+    test = binomtest(int(hits.sum()), len(hits))
+    return test.statistic, *test.proportion_ci(method="wilson")
 
 
-def plot(scores: dict[str, tuple[Tensor, Tensor, Tensor]]) -> "Figure":
-    with figure() as canvas:
-        axes = canvas.subplots()
-        for (name, score), colour, marker in zip(scores.items(), COLOURS, MARKERS, strict=False):
-            share, low, high = score
-            reach = torch.stack([share - low, high - share])
-            axes.errorbar(
-                EXAMPLES, share, reach, color=colour, marker=marker, capsize=3, label=name
-            )
-        draw_level(axes, 1 / len(LABELS), "chance")
-        axes.set(xlabel="examples in the prompt", ylabel="accuracy, with 95% interval")
-        axes.set(xticks=EXAMPLES, title="Animal or number? Labels that only the prompt explains")
-        axes.legend()
+def plot(scores: dict[str, list[tuple[float, float, float]]]) -> Picture:
+    title = "Animal or number? Labels that only the prompt explains"
+    canvas, axes = chart(title, "examples in the prompt", "accuracy, with 95% interval")
+    for (name, score), look in zip(scores.items(), looks(), strict=False):
+        share, low, high = torch.tensor(score).T
+        axes.errorbar(EXAMPLES, share, [share - low, high - share], capsize=3, label=name, **look)
+    draw_level(axes, 1 / len(LABELS), "chance")
+    axes.set_xticks(EXAMPLES)
+    axes.legend()
     return canvas
 
 
@@ -104,15 +95,10 @@ def main(report: Report, run: Run, gpt2: GPT, trials: int, seed: int) -> None:
     title = f"Loss on {SEQUENCE} random tokens, at each showing"
     report.table(title, ["Model", "First", "Second", "Third"], rows)
 
-    hits = {name: few_shot_hits(model, tasks) for name, model in models.items()}
-    scores = {name: (h.mean(0), *wilson_interval(h.mean(0), trials)) for name, h in hits.items()}
-    rows = [
-        [str(count), *(f"{s[i]:.0%} ({lo[i]:.0%} to {hi[i]:.0%})" for s, lo, hi in scores.values())]
-        for i, count in enumerate(EXAMPLES)
-    ]
-    report.table(
-        "Few-shot accuracy and its 95% interval (chance is 50%)", ["Examples", *models], rows
-    )
+    scores = {n: list(map(with_interval, few_shot_hits(m, tasks).T)) for n, m in models.items()}
+    cells = (["{:.0%} ({:.0%} to {:.0%})".format(*one) for one in own] for own in scores.values())
+    title = "Few-shot accuracy and its 95% interval (chance is 50%)"
+    report.table(title, ["Examples", *models], zip(EXAMPLES, *cells, strict=True))
     report.say(f"Saved {save(plot(scores), run.folder / 'in_context.png')}")
 
 

@@ -6,7 +6,6 @@ python ch05/extras/scaling.py --laws-only --budget 1e21
 
 import math
 from statistics import linear_regression, mean
-from typing import TYPE_CHECKING
 
 from ch05.errors import require
 from ch05.evaluation import cross_entropy
@@ -16,14 +15,11 @@ from ch05.extras.parts.laws import compute_optimal, hoffmann_loss, mixed_up_loss
 from ch05.extras.parts.recipe import BEST
 from ch05.models.pretrained import load_gpt2
 from ch05.show.cli import script
-from ch05.show.plots import GREY, VALIDATION, draw_level, figure, save
+from ch05.show.plots import GREY, LOSS, VALIDATION, Picture, chart, draw_level, save
 from ch05.show.report import Report
 
 import torch
 from torch import Tensor
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 GPT3_FLOPS = 3.14e23
 # Parameters, and tokens seen. GPT-2's is a guess: one pass over 40 GB, at 4 bytes a token.
@@ -59,21 +55,17 @@ def fit_power_law(losses: dict[int, float]) -> tuple[float, float]:
     return math.exp(line.intercept), line.slope
 
 
-def plot(losses: dict[int, float], gpt2_loss: float) -> "Figure":
+def plot(losses: dict[int, float], gpt2_loss: float) -> Picture:
     scale, exponent = fit_power_law(losses)
-    with figure() as canvas:
-        axes = canvas.subplots()
-        sizes, fit = list(losses), f"fit: {scale:.1f} D^{exponent:.3f}"
-        axes.plot(sizes, [scale * size**exponent for size in sizes], "--", color=GREY, label=fit)
-        axes.plot(sizes, list(losses.values()), "o", color=VALIDATION, label="measured")
-        draw_level(axes, gpt2_loss, "GPT-2")
-        axes.set(
-            xscale="log", xlabel="training tokens, D", ylabel="validation loss (nats per token)"
-        )
-        axes.set_xticks(sizes, [f"{size:,}" for size in sizes])
-        axes.minorticks_off()
-        axes.set_title("What more text buys the same small network")
-        axes.legend()
+    title = "What more text buys the same small network"
+    canvas, axes = chart(title, "training tokens, D", f"validation {LOSS}")
+    sizes, fit = list(losses), f"fit: {scale:.1f} D^{exponent:.3f}"
+    axes.semilogx(sizes, [scale * size**exponent for size in sizes], "--", color=GREY, label=fit)
+    axes.plot(sizes, list(losses.values()), "o", color=VALIDATION, label="measured")
+    draw_level(axes, gpt2_loss, "GPT-2")
+    axes.set_xticks(sizes, [f"{size:,}" for size in sizes])
+    axes.minorticks_off()
+    axes.legend()
     return canvas
 
 

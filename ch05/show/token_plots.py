@@ -1,18 +1,14 @@
 """Pictures of single tokens: what the model expects next, and what surprised it."""
 
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
+from itertools import product
 
 from ch05.files.tokenizer import spell, speller
 from ch05.sampling import Decoding
-from ch05.show.plots import GREEN, figure, short
+from ch05.show.plots import GREEN, Picture, figure, short
 from ch05.show.terminal import one_line, quoted
 
-import torch
 from torch import Tensor
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 SHOWN_TOKENS = 15
 COLUMNS = 58
@@ -24,7 +20,7 @@ def plot_next_token(
     prompt: str,
     temperatures: Sequence[float],
     cuts: Sequence[tuple[int | None, float | None]],
-) -> "Figure":
+) -> Picture:
     """A row for each top-k and top-p in `cuts`, and a column for each temperature."""
     top = logits.topk(SHOWN_TOKENS).indices
     names = [quoted(spell(token))[:16] for token in top] + ["all others"]
@@ -32,24 +28,21 @@ def plot_next_token(
     def bars(probs: Tensor) -> list[float]:
         return [*probs[top].tolist(), probs.index_fill(0, top, 0).sum().item()]
 
-    with figure(max(7, 2 + 3 * len(temperatures)), 1 + 3.5 * len(cuts)) as canvas:
-        grid = canvas.subplots(
-            len(cuts), len(temperatures), sharex=True, sharey=True, squeeze=False
-        )
-        for row, cut in zip(grid, cuts, strict=True):
-            for axes, temperature in zip(row, temperatures, strict=True):
-                probs = Decoding(temperature).probabilities(logits)
-                keep = Decoding(temperature, *cut).probabilities(logits) > 0
-                places, kept, lost = range(len(names)), bars(probs * keep), bars(probs * ~keep)
-                axes.barh(places, kept, color=GREEN, label="kept")
-                axes.barh(places, lost, left=kept, fc="lightgrey", lw=0, hatch="///", label="cut")
-                summary = f"keeps {keep.sum():,} tokens, cuts {sum(lost):.0%}"
-                axes.set_title(f"{Decoding(temperature, *cut)}\n{summary}", fontsize=10)
-                axes.set(yticks=places, yticklabels=names, ylim=(len(names), -1), xlim=(0, 1))
-        if any(map(any, cuts)):
-            grid[0, 0].legend(loc="center right")
-        canvas.suptitle(f"The next token after {short(quoted(prompt), 60)}")
-        canvas.supxlabel("probability" + " before the cut" * any(map(any, cuts)))
+    canvas = figure(max(7, 2 + 3 * len(temperatures)), 1 + 3.5 * len(cuts))
+    grid = canvas.subplots(len(cuts), len(temperatures), sharex=True, sharey=True, squeeze=False)
+    for axes, (cut, temperature) in zip(grid.flat, product(cuts, temperatures), strict=True):
+        probs = Decoding(temperature).probabilities(logits)
+        keep = Decoding(temperature, *cut).probabilities(logits) > 0
+        places, kept, lost = range(len(names)), bars(probs * keep), bars(probs * ~keep)
+        axes.barh(places, kept, color=GREEN, label="kept")
+        axes.barh(places, lost, left=kept, fc="lightgrey", lw=0, hatch="///", label="cut")
+        summary = f"keeps {keep.sum():,} tokens, cuts {sum(lost):.0%}"
+        axes.set_title(f"{Decoding(temperature, *cut)}\n{summary}", fontsize=10)
+        axes.set(yticks=places, yticklabels=names, ylim=(len(names), -1), xlim=(0, 1))
+    if is_cut := any(map(any, cuts)):
+        grid[0, 0].legend(loc="center right")
+    canvas.suptitle(f"The next token after {short(quoted(prompt), 60)}")
+    canvas.supxlabel("probability" + " before the cut" * is_cut)
     return canvas
 
 
@@ -64,29 +57,25 @@ def lay_out(ids: Tensor) -> Iterator[tuple[str, int, int]]:
         column += len(word)
 
 
-def plot_token_losses(panels: dict[str, tuple[Tensor, Tensor]]) -> "Figure":
+def plot_token_losses(panels: dict[str, tuple[Tensor, Tensor]]) -> Picture:
     """Four panels, each of some tokens and their losses."""
-    from matplotlib.cm import ScalarMappable
-    from matplotlib.colors import Normalize
+    from matplotlib import cm, colors
 
-    shades = ScalarMappable(Normalize(0, DARKEST_LOSS), "Purples")
-    layouts = [list(lay_out(ids)) for ids, _ in panels.values()]
-    lines = 1 + max(layout[-1][1] for layout in layouts)
-    with figure(11, 2 + 0.45 * lines) as canvas:
-        grid = canvas.subplots(2, 2)
-        for axes, (title, (_, losses)), layout in zip(
-            grid.flat, panels.items(), layouts, strict=True
-        ):
-            words, rows, columns = zip(*layout, strict=True)
-            colours = shades.to_rgba(losses.numpy())
-            axes.barh(rows, list(map(len, words)), 0.9, columns, color=colours, edgecolor="white")
-            for (word, row, column), dark in zip(layout, losses > DARKEST_LOSS * 0.6, strict=True):
-                font = {"family": "monospace", "size": 10, "color": "white" if dark else "black"}
-                axes.text(column + len(word) / 2, row, word, font, ha="center", va="center")
-            axes.set(xlim=(0, COLUMNS), ylim=(lines - 0.5, -0.5))
-            axes.set_title(f"{title}: mean loss {torch.mean(losses):.2f}", fontsize=11)
-            axes.set_axis_off()
-        label = "loss of each token (darker is more surprising)"
-        canvas.colorbar(shades, ax=grid, location="bottom", shrink=0.4, extend="max", label=label)
-        canvas.suptitle("How surprised the model is by each token")
+    shades = cm.ScalarMappable(colors.Normalize(0, DARKEST_LOSS), "Purples")
+    lines = 1 + max(line for ids, _ in panels.values() for _, line, _ in lay_out(ids))
+    canvas = figure(11, 2 + 0.45 * lines)
+    grid = canvas.subplots(2, 2, subplot_kw={"xlim": (0, COLUMNS), "ylim": (lines - 0.5, -0.5)})
+    for axes, (title, (ids, losses)) in zip(grid.flat, panels.items(), strict=True):
+        words, rows, columns = zip(*lay_out(ids), strict=True)
+        colours = shades.to_rgba(losses.numpy())
+        axes.barh(rows, list(map(len, words)), 0.9, columns, color=colours, edgecolor="white")
+        for word, row, column, loss in zip(words, rows, columns, losses, strict=True):
+            ink = "white" if loss > DARKEST_LOSS * 0.6 else "black"
+            font = {"family": "monospace", "size": 10, "color": ink}
+            axes.text(column + len(word) / 2, row, word, font, ha="center", va="center")
+        axes.set_title(f"{title}: mean loss {losses.mean():.2f}", fontsize=11)
+        axes.set_axis_off()
+    label = "loss of each token (darker is more surprising)"
+    canvas.colorbar(shades, ax=grid, location="bottom", shrink=0.4, extend="max", label=label)
+    canvas.suptitle("How surprised the model is by each token")
     return canvas

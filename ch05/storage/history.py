@@ -22,10 +22,6 @@ class Evaluation(NamedTuple):
     cross_entropy: float  # on validation. The two losses are `batch_loss`, whatever it has become
 
 
-def best_of(history: list[Evaluation]) -> Evaluation:
-    return min(history, key=lambda row: row.cross_entropy)
-
-
 def write_history(folder: Path, history: list[Evaluation]) -> Path:
     """A file that a spreadsheet has saved may hold the reader's work, so ours goes beside it."""
     header = ",".join(COLUMNS) + "\n"
