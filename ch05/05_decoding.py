@@ -118,7 +118,7 @@ def own_sample(
 
     ids = sampler.extend(model, encode(prompt)[None], tokens, until=show)
     report.note(spell_next(None) + "\n")
-    report.remember(f"[{sampler}] {spell(ids)}")
+    report.quote(f"[{sampler}] {spell(ids)}", is_shown=True)
     cuts = plot_next_token(logits, prompt, [temperature], [(top_k, top_p)])
     report.picture("The next token", save(cuts, run.folder / "own_prompt.png"))
     report.end(run, "your-sample")
@@ -126,8 +126,7 @@ def own_sample(
 
 if __name__ == "__main__":
     with script() as report:
-        flags = Flags(__doc__).reading()
-        flags.add_argument("--weights", choices=["best", "final"], default="best")
+        flags = Flags(__doc__).reading().weights()
         own = flags.add_argument_group("any of these draws one sample of your own instead")
         own.add_argument("--prompt", help="the text to continue")
         own.add_argument("--temperature", type=float, help="0 is greedy (default: 1)")

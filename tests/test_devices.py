@@ -107,7 +107,7 @@ def test_the_exercises_that_go_into_the_model(device):
 
 
 def test_compare_and_the_diagnosis_of_an_edit(tiny, monkeypatch):
-    monkeypatch.setattr(sides, "Job", lambda work, sources: Job(work))  # where the stand-in is
+    monkeypatch.setattr(sides, "Job", lambda *job: Job(*job[:3]))  # where the stand-in is
     edited = sides.Code("mine", ("ch05/gpt.py",), in_kernel=True)
     monkeypatch.setattr("ch05.show.report.present_code", lambda: edited)
     out = succeeds("ch05/compare.py", *tiny, "--seeds", 2, "--full")

@@ -1,7 +1,9 @@
 import random
 import re
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
+from unittest.mock import Mock
 
 from ch05.evaluation import cross_entropy, mean_batch_loss
 from ch05.experiments.workers import Job, kept, run_all
@@ -101,15 +103,14 @@ def test_jobs_side_by_side_give_what_they_give_alone(sample, tmp_path):
     small, windows = recipe.BEST.but(steps=4, emb_dim=16), make_windows(sample.val, 128)
     results = []
     for sources in (None, present_sources()):
-        jobs = {
-            tmp_path / f"{seed}.json": Job(
-                partial(recipe.curve, sample.train, small.but(seed=seed), windows, CPU), sources
-            )
-            for seed in (1, 2)
-        }
-        run_all(jobs, (steps := []).append)
-        results.append([kept(file) for file in jobs])
-        assert sorted(steps) == list(range(1, 9))
+        works = (
+            partial(recipe.curve, sample.train, small.but(seed=n), windows, CPU) for n in (1, 2)
+        )
+        jobs = [Job(tmp_path / f"{n}.json", 4, work, sources) for n, work in enumerate(works)]
+        report = Mock(progress=Mock(return_value=nullcontext(stepped := Mock())))
+        run_all(report, jobs)
+        results.append([kept(job.file) for job in jobs])
+        assert report.progress.call_args.args == (len(stepped.mock_calls),) == (8,)
     torch.testing.assert_close(*results, atol=1e-4, rtol=0)
     assert results[0][0] != results[0][1]
 

@@ -2,10 +2,10 @@
 
 import hashlib
 import time
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import product
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from ch05.errors import require
 from ch05.experiments.trial import Trial
@@ -23,10 +23,10 @@ from ch05.text.reading import load_corpus, locate
 import torch
 
 Results = list[dict[str, Any]]  # one for each seed
+WITH_EVALUATIONS = 1.4  # a run's time over that of its steps
 
 
-@dataclass(frozen=True)
-class Side:
+class Side(NamedTuple):
     name: str
     code: Code
     given: dict[str, Any]
@@ -59,34 +59,28 @@ def measure(
 ) -> list[Results]:
     corpus, device = load_corpus(shared.text, shared.encoding), torch.device(shared.device)
     report.about(corpus)
-    files = [
-        hashlib.sha256(read_bytes(p)).digest() for name in shared.text for p in locate(name)[0]
-    ]
-    places: list[list[Path]] = [[] for _ in sides]
-    jobs, steps, sources_now = {}, 0, read_sources()
-    require(
-        code_of(sources_now) == report.code or report.code.in_kernel,
-        "a file has changed. Run it again",
-    )
-    for number, (side, own) in product(range(seeds), zip(sides, places, strict=True)):
+    paths = (path for name in shared.text for path in locate(name)[0])
+    texts, sources = [hashlib.sha256(read_bytes(path)).digest() for path in paths], read_sources()
+    is_current = report.code.in_kernel or code_of(sources) == report.code
+    require(is_current, "a file has changed. Run it again")
+    files, jobs = [], {}
+    for number, side in product(range(seeds), sides):
         given = shared.given | side.given
         given["seed"] = given.get("seed", Settings.seed) + number
-        settings = settings_with(shared.preset, given)
+        settings, code = settings_with(shared.preset, given), side.code
         corpus.require_enough_for(settings)
-        is_present = side.code.digest == report.code.digest
+        is_present = code.digest == report.code.digest
         # The unedited side has defaults of its own if these are edited.
         has_own = not is_present and "ch05/settings.py" in report.code.edited
-        question = side.code.digest, settings, given if has_own else "", files, shared.encoding
-        own.append(runs_folder() / "compare" / "seeds" / f"{digest(question)}.json")
-        if own[-1] not in jobs and (restart or side.code.in_kernel or kept(own[-1]) is None):
-            sources = sources_now if is_present else release()[1]
-            trial = replace(shared, given=given, code=side.code)
-            jobs[own[-1]] = Job(trial, None if side.code.in_kernel else sources)
-            steps += Run(Path(), corpus, settings).planned_steps + 1
-    report.say(f"Runs to train: {len(jobs)} of {len(sides) * seeds}. Ctrl-C loses no finished one.")
+        question = code.digest, settings, given if has_own else "", texts, shared.encoding
+        files.append(file := runs_folder() / "compare" / "seeds" / f"{digest(question)}.json")
+        if restart or code.in_kernel or kept(file) is None:
+            own = None if code.in_kernel else sources if is_present else release()[1]
+            steps = Run(Path(), corpus, settings).planned_steps
+            jobs[file] = Job(file, steps, replace(shared, given=given, code=code), own)
+    report.say(f"Runs to train: {len(jobs)} of {len(files)}. Ctrl-C loses no finished one.")
     if jobs and not shared.preset:
-        minutes = steps * seconds_for_a_step(settings, device) * 1.4 / 60  # with the evaluations
-        report.say(f"That will take about {max(1, minutes):,.0f} min.")
-    with report.progress(steps) as show_progress:
-        run_all(jobs, show_progress, alone=not shared.preset or device.type != "cpu")
-    return [[kept(file) for file in own] for own in places]
+        seconds = sum(job.steps for job in jobs.values()) * seconds_for_a_step(settings, device)
+        report.say(f"That will take about {max(1, seconds * WITH_EVALUATIONS / 60):,.0f} min.")
+    run_all(report, jobs.values(), alone=not shared.preset or device.type != "cpu")
+    return [list(map(kept, files[first :: len(sides)])) for first in range(len(sides))]

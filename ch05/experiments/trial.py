@@ -1,8 +1,7 @@
 """One seed of one side of a comparison: 03_train.py's own run, with nothing saved or printed."""
 
 import math
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,6 +9,7 @@ from typing import Any
 from ch05.gpt import GPT
 from ch05.settings import settings_with
 from ch05.show.report import Report
+from ch05.show.terminal import Stepped
 from ch05.speed import faster
 from ch05.storage.code import Code, digest
 from ch05.storage.probe import chapter
@@ -35,12 +35,10 @@ class UnsavedRun(Run):
 
 
 class SilentReport(Report):
-    stepped: Callable[[], object]
+    stepped: Stepped
 
-    def counting(self, steps: Iterator[int], total: int, done: int = 0) -> Iterator[int]:
-        for step in steps:
-            self.stepped()
-            yield step
+    def progress(self, total: int, done: int = 0) -> Any:
+        return nullcontext(self.stepped)
 
 
 @faster
@@ -70,7 +68,7 @@ class Trial:
     device: str
     code: Code
 
-    def __call__(self, stepped: Callable[[], object]) -> dict[str, Any]:
+    def __call__(self, stepped: Stepped) -> dict[str, Any]:
         corpus = load_corpus(self.text, self.encoding)
         run = UnsavedRun(Path(), corpus, settings_with(self.preset, self.given), self.code)
         corpus.require_enough_for(run.settings)

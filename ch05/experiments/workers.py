@@ -11,10 +11,9 @@ import pickle
 import shutil
 import subprocess
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import suppress
-from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from threading import Event
@@ -23,6 +22,7 @@ from typing import Any, NamedTuple
 from ch05.errors import UserError
 from ch05.files.paths import PACKAGE, ROOT, SAMPLE, data_folder
 from ch05.files.writing import replacing
+from ch05.show.terminal import Stepped, Terminal
 from ch05.storage.code import Sources
 
 import torch
@@ -31,7 +31,9 @@ MAX_WORKERS = 5  # each takes up to 1 GB
 
 
 class Job(NamedTuple):
-    work: Callable[[Callable[[], object]], Any]  # is given a function to call after each step
+    file: Path  # for its answer
+    steps: int
+    work: Callable[[Stepped], Any]
     sources: Sources | None = None  # None is this very process
 
 
@@ -57,12 +59,10 @@ def lay_out(sources: Sources, top: Path) -> None:
         shutil.copy(PACKAGE / name, top / "ch05" / name)
 
 
-def in_process(
-    file: Path, job: Job, threads: int, stepped: Callable[[], None], stop: Event
-) -> None:
+def in_process(job: Job, threads: int, stepped: Stepped, stop: Event) -> None:
     with TemporaryDirectory(prefix="ch05-") as top, Path(top, "errors").open("w+b") as errors:
         lay_out(job.sources or {}, Path(top))
-        Path(top, "job").write_bytes(pickle.dumps((file, job.work, threads)))
+        Path(top, "job").write_bytes(pickle.dumps((job.file, job.work, threads)))
         paths = filter(None, [top, f"{top}/ch05", os.environ.get("PYTHONPATH")])
         variables = {"PYTHONPATH": os.pathsep.join(paths), "CH05_DATA": str(data_folder())}
         command = [sys.executable, "-P", "-X", "utf8", "-m", __name__, f"{top}/job"]
@@ -78,29 +78,21 @@ def in_process(
             raise UserError(said.rpartition("\n")[2]) if child.returncode == 2 else JobFailed(said)
 
 
-def run_all(
-    jobs: dict[Path, Job], show_progress: Callable[[int], None], alone: bool = False
-) -> None:
+def run_all(report: Terminal, jobs: Collection[Job], alone: bool = False) -> None:
     """`alone` is for a job that needs the whole machine."""
-    steps, stop = count(1), Event()
-
-    def stepped() -> None:
-        show_progress(next(steps))
-
-    for file, job in jobs.items():
-        if job.sources is None:
-            keep(file, job.work(stepped))
-    apart = {file: job for file, job in jobs.items() if job.sources}
+    apart, stop = [job for job in jobs if job.sources], Event()
     workers = 1 if alone else max(1, min(torch.get_num_threads(), len(apart), MAX_WORKERS))
-    threads = torch.get_num_threads() // workers
-    pool = ThreadPoolExecutor(workers)
-    try:
-        running = [pool.submit(in_process, *item, threads, stepped, stop) for item in apart.items()]
-        for finished in as_completed(running):
-            finished.result()
-    finally:
-        stop.set()
-        pool.shutdown(cancel_futures=True)
+    threads, pool = torch.get_num_threads() // workers, ThreadPoolExecutor(workers)
+    with report.progress(sum(job.steps for job in jobs)) as stepped:
+        for job in (job for job in jobs if not job.sources):
+            keep(job.file, job.work(stepped))
+        try:
+            running = [pool.submit(in_process, job, threads, stepped, stop) for job in apart]
+            for finished in as_completed(running):
+                finished.result()
+        finally:
+            stop.set()
+            pool.shutdown(cancel_futures=True)
 
 
 if __name__ == "__main__":

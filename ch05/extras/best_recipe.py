@@ -31,9 +31,9 @@ def train_network(experiment: Experiment, ids: Tensor, number: int) -> Predictor
     seed = (experiment.seeds[0] * NETWORKS + number) % 2**64
     recipe = best_for(ids).scaled(experiment.effort).but(seed=seed)
     experiment.report.say(f"Network {number + 1} of {NETWORKS}, on {len(ids):,} tokens")
-    with experiment.report.progress(recipe.steps) as show_progress:
-        for step, model in train(ids, recipe, experiment.device):  # noqa: B007
-            show_progress(step)
+    with experiment.report.progress(recipe.steps) as stepped:
+        for _, model in train(ids, recipe, experiment.device):  # noqa: B007
+            stepped()
     return model
 
 
@@ -70,13 +70,8 @@ def main(experiment: Experiment) -> None:
     report.heading("Validation loss")
     shares = zip(["network", *counts], weights, strict=True)
     report.say("Shares in the mixture: " + ", ".join(f"{name} {w:.0%}" for name, w in shares))
-    models = {
-        "trigram": counts["trigram"],
-        "one network": others[0],
-        "network": network,
-        "mixture": mixture,
-    }
-    for name, predictor in models.items():
+    models = {"trigram": counts["trigram"], "one network": others[0], "network": network}
+    for name, predictor in (models | {"mixture": mixture}).items():
         report.say(f"{name}: {loss_of(predictor, *experiment.validation):.3f}")
 
 

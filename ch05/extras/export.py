@@ -82,9 +82,7 @@ def export(model: GPT, folder: Path) -> None:
 
 if __name__ == "__main__":
     with script() as report:
-        flags = Flags(__doc__).reading()
-        flags.add_argument("folder", type=Path, help="where to put it")
-        flags.add_argument("--weights", choices=["best", "final"], default="best")
+        flags = Flags(__doc__).reading().weights().add("folder", type=Path, help="where to put it")
         args = flags.parse_args()
         report.reading(run := find_run(args.run, args.preset))
         export(run.model_with(args.weights), args.folder)

@@ -2,17 +2,17 @@
 
 import re
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import fields
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
 from ch05.settings import Settings
 from ch05.show import markup
+from ch05.show.flags import FLAGS
 from ch05.show.plots import plot_losses, render
 from ch05.show.report import Report
-from ch05.show.terminal import one_line
+from ch05.show.terminal import Stepped, one_line
 from ch05.storage.code import Code
 from ch05.storage.run import Run
 
@@ -22,13 +22,7 @@ from rich.console import Console
 from rich.table import Table
 
 DRAWING_SHARE = 0.1  # of the time, at most
-KEYWORDS = {field.name for field in fields(Settings)} | {
-    "run",
-    "text",
-    "encoding",
-    "device",
-    "seeds",
-}
+KEYWORDS = {*FLAGS, "run", "text", "encoding", "device", "seeds"}
 CALLS = {
     "python ch05/compare.py": "chapter.compare()",
     "--restart": "restart=True",
@@ -60,7 +54,7 @@ class NotebookReport(Report):
         super().__init__(code)
         plainly: dict[str, Any] = dict.fromkeys(["markup", "emoji", "highlight"], False)
         self.console = Console(force_jupyter=False, force_terminal=False, width=100, **plainly)
-        self.live: list[Any] = []
+        self.live: list[Any] = []  # the curves and the latest figures, each updated in place
         self.next_drawing = 0.0
 
     def show(self, shown: str | Table, html: str, style: str | None = None) -> None:
@@ -76,13 +70,10 @@ class NotebookReport(Report):
         return as_keywords(text)
 
     @contextmanager
-    def progress(self, total: int, done: int = 0) -> Iterator[Callable[[int], None]]:
-        bar = widgets.IntProgress(done, max=max(total, 1))
-        display(bar)
-        try:
-            yield lambda steps: setattr(bar, "value", steps)
-        finally:
-            bar.close()
+    def progress(self, total: int, done: int = 0) -> Iterator[Stepped]:
+        with closing(widgets.IntProgress(done, max=max(total, 1))) as bar:
+            display(bar)
+            yield lambda: setattr(bar, "value", bar.value + 1)
 
     def evaluation(self, run: Run) -> None:
         self.findings(run)
@@ -91,23 +82,12 @@ class NotebookReport(Report):
             return
         samples = [f"step {step}: {one_line(text)}" for step, text in run.samples.items()]
         lines = "\n".join([self.describe_evaluation(run), *samples[-1:]])
-        picture, text = (
-            Image(render(plot_losses(run))),
-            both(lines, markup.passage([markup.text(lines)])),
-        )
-        if self.live:
-            self.live[0].update(picture)
-            self.live[1].update(text, raw=True)
-        else:
-            self.live = [
-                display(picture, display_id=True),
-                display(text, raw=True, display_id=True),
-            ]
+        self.live = self.live or [display(both("", ""), raw=True, display_id=True) for _ in (0, 1)]
+        self.live[0].update(Image(render(plot_losses(run))))
+        self.live[1].update(both(lines, markup.passage([markup.text(lines)])), raw=True)
         self.next_drawing = began + (time.perf_counter() - began) / DRAWING_SHARE
 
     def picture(self, caption: str, path: Path) -> None:
         self.page.append(markup.picture(path.read_bytes(), caption))
-        if self.live and path.stem.startswith("loss"):
-            self.live[0].update(Image(path.read_bytes()))
-        else:
-            display(Image(path.read_bytes()))
+        is_live = self.live and path.stem.startswith("loss")
+        (self.live[0].update if is_live else display)(Image(path.read_bytes()))

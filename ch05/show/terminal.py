@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 
 from ch05.show import markup
 from ch05.show.markup import printable
@@ -12,6 +13,7 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
 from rich.table import Table
 
+Stepped = Callable[[], object]
 PART_OF_A_CHARACTER = re.compile(r"(?:\\x[89a-f][0-9a-f])+|\ufffd")
 
 
@@ -33,15 +35,9 @@ class Terminal:
         wraps = isinstance(shown, Table) or self.console.is_terminal
         self.console.print(shown, style=style, soft_wrap=not wraps)
 
-    def add(self, shown: str | Table, html: str, style: str | None = None) -> None:
-        self.show(shown, html, style)
-        self.keep(html)
-
-    def remember(self, sample: str) -> None:
-        """One that has been written out token by token."""
-        self.keep(markup.passage([markup.text(sample)]))
-
-    def keep(self, html: str) -> None:
+    def add(self, shown: str | Table | None, html: str, style: str | None = None) -> None:
+        if shown is not None:
+            self.show(shown, html, style)
         self.page.append(html)
         if not self.has_explained and (part := PART_OF_A_CHARACTER.search(html)):
             self.has_explained = True
@@ -50,9 +46,9 @@ class Terminal:
     def say(self, text: str = "", style: str | None = None) -> None:
         self.add(printable(text), markup.paragraph(text), style)
 
-    def quote(self, text: str) -> None:
-        """A sample, or lines of code."""
-        self.add(printable(text), markup.passage([markup.text(text)]))
+    def quote(self, text: str, is_shown: bool = False) -> None:
+        """A sample, or lines of code. One that `is_shown` already only goes in the run's report."""
+        self.add(None if is_shown else printable(text), markup.passage([markup.text(text)]))
 
     def note(self, text: str) -> None:
         """Of use only here and now, as a path is. It stays whole, and out of the run's report."""
@@ -76,24 +72,21 @@ class Terminal:
         self.add(table, markup.table(columns, [list(map(markup.text, row)) for row in cells]))
 
     def counting(self, steps: Iterator[int], total: int, done: int = 0) -> Iterator[int]:
-        with self.progress(total, max(done, 0)) as show_progress:
+        with self.progress(total, max(done, 0)) as stepped:
             for step in steps:
-                show_progress(step)
+                if step:
+                    stepped()
                 yield step
 
     @contextmanager
-    def progress(self, total: int, done: int = 0) -> Iterator[Callable[[int], None]]:
-        """A bar with the time left. Yields a function to call with the number of steps done."""
+    def progress(self, total: int, done: int = 0) -> Iterator[Stepped]:
+        """A bar with the time left. Yields a function to call after each step."""
         with Progress(
-            BarColumn(),
-            MofNCompleteColumn(),
-            "steps, time left",
-            TimeRemainingColumn(),
+            *(BarColumn(), MofNCompleteColumn(), "steps, time left", TimeRemainingColumn()),
             console=self.console,
             transient=True,
             disable=not self.console.is_terminal,
             refresh_per_second=2,
             speed_estimate_period=180,  # long enough to take in several evaluations
         ) as bar:
-            task = bar.add_task("", total=total, completed=done)
-            yield lambda steps: bar.update(task, completed=steps)
+            yield partial(bar.advance, bar.add_task("", total=total, completed=done))

@@ -4,7 +4,7 @@ import hashlib
 from argparse import Namespace
 from dataclasses import dataclass
 from functools import cached_property, partial
-from itertools import islice
+from itertools import islice, product
 from pathlib import Path
 from statistics import mean
 
@@ -17,14 +17,7 @@ from ch05.settings import Settings
 from ch05.show.cli import pick_device
 from ch05.show.flags import Flags, settings_from
 from ch05.show.report import Report
-from ch05.storage.code import (
-    bare,
-    digest,
-    present_code,
-    present_sources,
-    release,
-    require_as_imported,
-)
+from ch05.storage import code
 from ch05.storage.folders import text_label
 from ch05.text.corpus import Corpus
 from ch05.text.reading import load_corpus
@@ -41,12 +34,9 @@ def experiment_flags(doc: str | None, more_text: bool = False, seeds: int = 0) -
     flags.add_argument("--effort", type=float, default=1, help="multiply the number of steps")
     if more_text:
         meaning = "further training text (default: three more novels by Wells)"
-        flags.add_argument(
-            "--more-text", nargs="+", default=OTHER_NOVELS, metavar="FILE", help=meaning
-        )
+        flags.add("--more-text", nargs="+", default=OTHER_NOVELS, metavar="FILE", help=meaning)
     if seeds:
-        meaning = f"seeds to average over (default: {seeds})"
-        flags.add_argument("--seeds", type=int, default=seeds, help=meaning)
+        flags.add("--seeds", type=int, default=seeds, help=f"to average over (default: {seeds})")
     return flags
 
 
@@ -66,8 +56,8 @@ class Experiment:
         device, corpus = pick_device(args.device), load_corpus(args.text, args.encoding)
         corpus.require_enough_for(settings)
         report.about(corpus)
-        report.code = present_code("ch05/extras/", "ch05/models/")
-        require_as_imported(report.code)
+        report.code = code.present_code("ch05/extras/", "ch05/models/")
+        code.require_as_imported(report.code)
         if edited := report.code.edited:
             report.say(f"You have edited {', '.join(edited)}. No row comes from other code.")
         return cls(report, corpus, device, range(settings.seed, settings.seed + seeds), args.effort)
@@ -89,29 +79,23 @@ class Experiment:
 
     def result_file(self, question: object, *tokens: Tensor) -> Path:
         data = hashlib.sha256(b"|".join(ids.numpy().tobytes() for ids in tokens)).hexdigest()
-        sources = [bare(text) for name, text in release()[1].items() if "/extras/" in name]
-        return (
-            self.folder
-            / "results"
-            / f"{digest((question, data, self.report.code.digest, sources))}.json"
-        )
+        sources = [
+            code.bare(text) for name, text in code.release()[1].items() if "/extras/" in name
+        ]
+        name = code.digest((question, data, self.report.code.digest, sources))
+        return self.folder / "results" / f"{name}.json"
 
     def curves(self, rows: list[tuple[Tensor, Recipe]], windows: Windows) -> list[list[Curve]]:
         """For each row's tokens and recipe, and each seed: the loss on `windows` in training."""
-        files, work, steps = [], {}, 0
-        for ids, recipe in rows:
-            for seed in self.seeds:
-                seeded = recipe.scaled(self.effort).but(seed=seed)
-                files.append(self.result_file(seeded, ids, *windows))
-                if kept(files[-1]) is None:
-                    work[files[-1]] = partial(curve, ids, seeded, windows, self.device)
-                    steps += seeded.steps
-        apart = self.device.type == "cpu" and len(work) > 1 and steps >= WORTH_A_PROCESS
-        jobs = {
-            file: Job(each, present_sources() if apart else None) for file, each in work.items()
-        }
-        with self.report.progress(steps) as show_progress:
-            run_all(jobs, show_progress)
+        files, jobs = [], {}
+        for (ids, recipe), seed in product(rows, self.seeds):
+            own = recipe.scaled(self.effort).but(seed=seed)
+            files.append(file := self.result_file(own, ids, *windows))
+            if kept(file) is None:
+                jobs[file] = Job(file, own.steps, partial(curve, ids, own, windows, self.device))
+        is_long = len(jobs) > 1 and sum(job.steps for job in jobs.values()) >= WORTH_A_PROCESS
+        sources = code.present_sources() if is_long and self.device.type == "cpu" else None
+        run_all(self.report, [job._replace(sources=sources) for job in jobs.values()])
         found = map(kept, files)
         return [list(islice(found, len(self.seeds))) for _ in rows]
 

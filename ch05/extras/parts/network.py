@@ -93,11 +93,9 @@ class SmallGPT(GPT):
         self.register_buffer("class_of", vocabulary.class_of)
         self.hints = nn.ModuleList([Column(cfg.emb_dim)] if hints.column else [])
         if hints.spelling:
-            spelling = Spelling(vocabulary, cfg.emb_dim)
-            self.hints.append(spelling)
-            register_parametrization(
-                self.head, "weight", SpelledRows(spelling, vocabulary.token_of)
-            )
+            self.hints.append(spelling := Spelling(vocabulary, cfg.emb_dim))
+            rows = SpelledRows(spelling, vocabulary.token_of)
+            register_parametrization(self.head, "weight", rows)
         for module in self.modules():
             if hints.alibi and isinstance(module, Attention):
                 add_alibi(module)

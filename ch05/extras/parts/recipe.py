@@ -1,7 +1,7 @@
 """Training a `SmallGPT`: the chapter's loop and loader, with a few more dials."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Any, cast
@@ -14,6 +14,7 @@ from ch05.files.tokenizer import decode
 from ch05.gpt import Attention
 from ch05.loader import Windows, make_loader
 from ch05.settings import Settings
+from ch05.show.terminal import Stepped
 from ch05.storage.probe import chapter
 from ch05.training.dropout import BookDropout
 from ch05.training.schedule import BOOK_STEPS
@@ -122,11 +123,7 @@ def train(ids: Tensor, recipe: Recipe, device: torch.device) -> Iterator[tuple[i
 
 
 def curve(
-    ids: Tensor,
-    recipe: Recipe,
-    windows: Windows,
-    device: torch.device,
-    stepped: Callable[[], object],
+    ids: Tensor, recipe: Recipe, windows: Windows, device: torch.device, stepped: Stepped
 ) -> Curve:
     losses = Curve()
     for step, model in train(ids, recipe, device):
