@@ -1,6 +1,6 @@
 """Loss and accuracy over windows, with dropout and gradients off."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from ch05.gpt import GPT, batch_loss, evaluating
 from ch05.speed import faster
@@ -11,9 +11,9 @@ import torch.nn.functional as F
 from torch import Tensor
 
 
-def in_batches(model: GPT, x: Tensor, y: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
-    size = max(1, evaluation_tokens(model.device) // x.shape[1])
-    return zip(x.to(model.device).split(size), y.to(model.device).split(size), strict=True)
+def in_batches(model: GPT, *tensors: Tensor) -> Iterator[tuple[Tensor, ...]]:
+    size = max(1, evaluation_tokens(model.device) // tensors[0].shape[1])
+    return zip(*(tensor.to(model.device).split(size) for tensor in tensors), strict=True)
 
 
 def mean_batch_loss(model: GPT, x: Tensor, y: Tensor) -> float:
@@ -23,49 +23,42 @@ def mean_batch_loss(model: GPT, x: Tensor, y: Tensor) -> float:
     return torch.stack(sums).sum().item() / len(x)
 
 
-@faster
-def batch_token_losses(model: GPT, x: Tensor, y: Tensor) -> Tensor:
-    return F.cross_entropy(model(x).flatten(0, 1), y.flatten(), reduction="none").view_as(y)
+def from_logits(model: GPT, use: Callable[..., Tensor], x: Tensor, *more: Tensor) -> Tensor:
+    """What `use` makes of the logits (B, T, V) of the windows `x`, a batch at a time."""
+    measure = faster(lambda inputs, *rest: use(model(inputs), *rest))
+    with evaluating(model):
+        return torch.cat([measure(*batch) for batch in in_batches(model, x, *more)]).cpu()
 
 
 def token_losses(model: GPT, x: Tensor, y: Tensor) -> Tensor:
     """The negative log probability of each correct token, whatever `batch_loss` has become."""
-    with evaluating(model):
-        losses = [batch_token_losses(model, *batch) for batch in in_batches(model, x, y)]
-    return torch.cat(losses).cpu()
+
+    def losses(logits: Tensor, targets: Tensor) -> Tensor:
+        return F.cross_entropy(logits.flatten(0, 1), targets.flatten(), reduction="none")
+
+    return from_logits(model, losses, x, y).view_as(y)
 
 
 def cross_entropy(model: GPT, x: Tensor, y: Tensor) -> float:
     return token_losses(model, x, y).mean().item()
 
 
-@faster
 def top_predictions(model: GPT, x: Tensor) -> Tensor:
-    return model(x).argmax(dim=-1)
+    return from_logits(model, lambda logits: logits.argmax(dim=-1), x)
 
 
 def accuracy(model: GPT, x: Tensor, y: Tensor) -> float:
     """How often the top prediction is the actual next token."""
-    with evaluating(model):
-        batches = in_batches(model, x, y)
-        hits = [top_predictions(model, inputs) == targets for inputs, targets in batches]
-    return torch.cat(hits).float().mean().item()
+    return (top_predictions(model, x) == y).float().mean().item()
 
 
-@faster
-def last_logits(model: GPT, idx: Tensor) -> Tensor:
-    return model(idx)[:, -1, :]
-
-
-@faster
-def chosen_logits(model: GPT, idx: Tensor, tokens: Tensor) -> Tensor:
-    return model(idx)[..., tokens]  # (B, T, these tokens)
+def last_logits(model: GPT, x: Tensor) -> Tensor:
+    return from_logits(model, lambda logits: logits[:, -1, :], x)
 
 
 def next_logits(model: GPT, ids: Tensor) -> Tensor:
     """The scores (V) for the token that follows a text."""
-    with evaluating(model):
-        return last_logits(model, ids[None, -model.cfg.context_length :].to(model.device))[0].cpu()
+    return last_logits(model, ids[None, -model.cfg.context_length :])[0]
 
 
 def perplexity(loss: float) -> float:

@@ -58,8 +58,8 @@ def tail(run: Run) -> Finding:
     unused = run.corpus.train.bincount(minlength=model.cfg.vocab_size) == 0
     tokens = min(64, model.cfg.context_length)
     prompts = torch.cat([passages(run.corpus.train, 1)] * 2)
-    masses, shares = {}, {}
-    for how in (Decoding(t, k) for k in (None, 10) for t in (0.5, 1.0, 1.5)):
+    heats, masses, shares = (0.5, 1.0, 1.5), {}, {}
+    for how in (Decoding(t, k) for k in (None, 10) for t in heats):
         texts = Sampler(how).extend(model, prompts, tokens)
         with evaluating(model):
             each = [how.probabilities(model(text[None, :-1])) @ unused.float() for text in texts]
@@ -67,25 +67,22 @@ def tail(run: Run) -> Finding:
         shares[how] = unused[texts[:, 1:]].float().mean().item()
     new = unused[run.corpus.val].float().mean().item()
     share = masses[Decoding(1.0)]  # what the draws come to in the long run
+    how_often = f"one draw in {1 / share:.0f}" if share else "no draw"
+    cuts = {"no cut": None, "top-k=10": 10}
+    lines = {name: (heats, [shares[Decoding(t, k)] for t in heats]) for name, k in cuts.items()}
     return Finding(
         ["Decoding", f"Probability of the {unused.sum():,} unused tokens", "Share of the draws"],
         [(how, f"{masses[how]:.1%}", f"{shares[how]:.1%}") for how in masses]
         + [("Control: the validation text", "", f"{new:.1%}")],
         grade(share, 1 / 6, 1 / 20),
-        f"at temperature 1, one draw in {1 / share:.0f} is an unused token"
-        if share
-        else "no draw is an unused token",
+        f"at temperature 1, {how_often} is an unused token",
         "The claim holds if, at temperature 1, one draw in 6 is a token that training never "
         "saw. It holds in part if one in 20 is.",
         plot(
             "Draws of tokens that the training text never uses",
             "temperature",
             "share of the draws",
-            {
-                name: ([h.temperature for h in hows], [shares[h] for h in hows])
-                for name, k in (("no cut", None), ("top-k=10", 10))
-                if (hows := [how for how in shares if how.top_k == k])
-            },
+            lines,
             validation_text=new,
         ),
     )

@@ -11,6 +11,7 @@ from ch05.evidence.finding import HOLDS, PARTLY, WRONG, Finding, grade, plot
 from ch05.gpt import GPT, batch_loss, evaluating
 from ch05.loader import Windows, make_loader, make_windows
 from ch05.settings import PRESETS, Settings
+from ch05.show.plots import LOSS
 from ch05.storage.probe import chapter
 from ch05.storage.run import Run
 from ch05.text.corpus import entropy_of_counts, evenly_spaced
@@ -87,9 +88,8 @@ def gradient(run: Run) -> Finding:
     chosen = [*named[: -1 : max(1, len(named) // 4)], named[-1]]
     found = [measured(name, p, int(grads[p].abs().argmax())) for name, p in chosen]
     name, weights = chosen[0]
-    found.append(
-        measured(f"Control: the smallest in {name}", weights, int(grads[weights].abs().argmin()))
-    )
+    smallest = int(grads[weights].abs().argmin())
+    found.append(measured(f"Control: the smallest in {name}", weights, smallest))
     error = max(abs(grad - nudge) / max(abs(grad), abs(nudge), 1e-4) for _, grad, nudge in found)
     return Finding(
         ["The largest gradient in", "By backward()", "By nudging the weight"],
@@ -118,6 +118,7 @@ def zero_grad(run: Run) -> Finding:
         return optimizer
 
     curves = {"with": curve(run, chapter().make_optimizer), "without": curve(run, never_clearing)}
+    lines = {f"{name} zero_grad": (STEPS, losses) for name, losses in curves.items()}
     ends = {name: shown(losses[-1]) for name, losses in curves.items()}
     return Finding(
         ["", "Without zero_grad", "Control: with it"],
@@ -128,12 +129,7 @@ def zero_grad(run: Run) -> Finding:
         HOLDS if max(abs(added - 2), abs(cleared - 1)) < 1e-3 else WRONG,
         f"two passes give {added:.2f} times the gradient",
         "The claim holds if a second backward pass doubles the gradient, unless it is cleared.",
-        plot(
-            "Training with and without clearing the gradients",
-            "step",
-            "training loss (nats per token)",
-            {f"{name} zero_grad": (STEPS, losses) for name, losses in curves.items()},
-        ),
+        plot("Training with and without clearing the gradients", "step", f"training {LOSS}", lines),
     )
 
 
@@ -156,7 +152,7 @@ def adamw(run: Run) -> Finding:
         grade(plain - adam, 0.1, 0),
         f"{shown(adam)} against {shown(plain)}, each at its best rate",
         "The claim holds if AdamW's loss is lower by 0.1.",
-        plot("Two optimizers from the same start", "step", "training loss (nats per token)", best),
+        plot("Two optimizers from the same start", "step", f"training {LOSS}", best),
     )
 
 

@@ -1,33 +1,23 @@
 """Claims about what the final weights have become."""
 
-from ch05.evaluation import accuracy, in_batches, token_losses, top_predictions
+from ch05.evaluation import accuracy, token_losses, top_predictions
 from ch05.evidence.finding import UNTESTED, Finding, Line, grade, plot
-from ch05.gpt import GPT, evaluating
 from ch05.loader import make_windows
 from ch05.storage.run import Run
 from ch05.text.corpus import evenly_spaced
-
-import torch
-from torch import Tensor
 
 TOKENS = 6144  # for each figure
 SHIFTS = [0, 1, 2, 4, 8, 16, 32, 48, 64]
 
 
-def guesses(model: GPT, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
-    """The probability that the model gives its top token, and whether that token is right."""
-    with evaluating(model):
-        top = torch.cat([top_predictions(model, inputs) for inputs, _ in in_batches(model, x, y)])
-    return (-token_losses(model, x, top)).exp().flatten(), (top == y).float().flatten()
-
-
 def confidence(run: Run) -> Finding:
     """Overfitting makes it confidently wrong"""
-    windows = evenly_spaced(run.validation_windows, TOKENS)
+    x, y = evenly_spaced(run.validation_windows, TOKENS)
     rows, gaps = [], []
     lines: dict[str, Line] = {}
     for weights, label in (("best", "Control: best"), ("final", "Final")):
-        sure, right = guesses(run.model_with(weights), *windows)
+        top = top_predictions(model := run.model_with(weights), x)
+        sure, right = (-token_losses(model, x, top)).exp(), (top == y).float()
         wrong_though_sure = ((sure > 0.5) & (right == 0)).float().mean()
         rows.append((label, *(f"{v:.1%}" for v in (sure.mean(), right.mean(), wrong_though_sure))))
         gaps.append(100 * (sure - right).mean().item())

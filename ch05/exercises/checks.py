@@ -23,6 +23,10 @@ def expect(condition: object, why_not: str) -> None:
         raise Mistake(why_not)
 
 
+def expect_gradient(loss: Any) -> None:
+    expect(getattr(loss, "requires_grad", False), "No gradient can flow. Keep your loss a tensor.")
+
+
 def is_close(got: Any, wanted: Any) -> bool:
     got, wanted = torch.as_tensor(got).double(), torch.as_tensor(wanted).double()
     return got.shape == wanted.shape and torch.allclose(got, wanted, rtol=1e-4, atol=1e-5)
@@ -73,10 +77,7 @@ def cross_entropy(answer: Any) -> None:
         "A tiny probability rounds to 0, whose log is -inf. Use log(exp(a) / b) = a - log(b).",
     )
     compare("On logits far apart", got[2], F.cross_entropy(logits * 1000, targets))
-    has_gradient = getattr(
-        answer.cross_entropy(logits.requires_grad_(), targets), "requires_grad", 0
-    )
-    expect(has_gradient, "No gradient can flow through your loss. Keep it a tensor.")
+    expect_gradient(answer.cross_entropy(logits.requires_grad_(), targets))
 
 
 def top_p(answer: Any) -> None:
@@ -145,9 +146,8 @@ def clipping(answer: Any) -> None:
     }
     compare("For the gradients (1, 2) and (2, -4), clipped to 1", clipped(1), whole / 5, slips)
     compare("Clipped to 10", clipped(10), whole, {"A short gradient stays as it is.": whole * 2})
-    compare(
-        "Clipped to 2", clipped(2), whole / 2.5, {"Its length must become max_norm.": whole / 5}
-    )
+    slips = {"Its length must become max_norm.": whole / 5}
+    compare("Clipped to 2", clipped(2), whole / 2.5, slips)
 
 
 def label_smoothing(answer: Any) -> None:
@@ -159,7 +159,7 @@ def label_smoothing(answer: Any) -> None:
         among_wrong = F.cross_entropy(logits, targets, label_smoothing=smoothing * 5 / 4)
         slips = {"The correct token gets a share too.": among_wrong, "Take the mean.": wanted * 6}
         compare(f"With smoothing {smoothing}", got, wanted, slips)
-        expect(getattr(got, "requires_grad", False), "No gradient can flow through your loss.")
+        expect_gradient(got)
 
 
 def rms_norm(answer: Any) -> None:
@@ -195,12 +195,8 @@ def rotary(answer: Any) -> None:
 
 def perplexity(answer: Any) -> None:
     slips = {"The loss is a natural logarithm.": 2 ** math.log(4), "The sign is wrong.": 0.25}
-    compare(
-        "For a fair choice among four, with a loss of ln 4",
-        answer.perplexity(math.log(4)),
-        4,
-        slips,
-    )
+    got = answer.perplexity(math.log(4))
+    compare("For a fair choice among four, with a loss of ln 4", got, 4, slips)
     compare("For a loss of 10.82", answer.perplexity(10.82), math.exp(10.82))
     try:
         compare("For a loss of 1,000", answer.perplexity(1000.0), math.inf)
@@ -224,11 +220,10 @@ def training_step(answer: Any) -> None:
         optimizer.step()
         return loss
 
+    never_cleared, _ = after_two(partial(ours, clears=False))
     slips = {
         "No weight moved: zero_grad, backward and step go in that order.": start.head.weight,
-        "The first step's gradients are still there in the second.": after_two(
-            partial(ours, clears=False)
-        )[0],
+        "The first step's gradients are still there in the second.": never_cleared,
     }
     (weights, loss), (wanted, wanted_loss) = after_two(answer.training_step), after_two(ours)
     compare("For the head's weights after two steps", weights, wanted, slips)
@@ -247,10 +242,8 @@ def early_stopping(answer: Any) -> None:
         ([5.0, 5.5, 4.0, 4.5], 2, False, "A new lowest loss starts the count again."),
         ([4.0, 5.0, 5.5, 5.2, 5.1], 3, True, "More than three have failed."),
     ]:
-        got = answer.should_stop(losses, patience)
-        expect(
-            got == wanted, f"For {losses} with a patience of {patience}, you return {got}. {hint}"
-        )
+        got, case = answer.should_stop(losses, patience), f"{losses} with a patience of {patience}"
+        expect(got == wanted, f"For {case}, you return {got}. {hint}")
 
 
 def temperature(answer: Any) -> None:

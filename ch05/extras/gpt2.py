@@ -15,17 +15,9 @@ from ch05.show.flags import Flags
 from ch05.show.report import Report
 from ch05.storage.folders import find_run
 from ch05.storage.run import Run
-from ch05.text.samples import Sampler
+from ch05.text.samples import BOOK_SAMPLERS, Sampler
 
-SAMPLERS = [
-    Sampler(Decoding()),
-    Sampler(Decoding(0.5)),
-    Sampler(Decoding(1.0)),
-    Sampler(Decoding(1.5)),
-    Sampler(Decoding(1.0, top_k=10)),
-    Sampler(Decoding(1.5, top_k=10)),
-    Sampler(Decoding(1.0, top_p=0.9)),
-]
+SAMPLERS = [Sampler(Decoding()), *BOOK_SAMPLERS[::2], Sampler(Decoding(1.0, top_p=0.9))]
 
 
 def main(report: Report, run: Run, gpt2: GPT) -> None:
@@ -33,14 +25,11 @@ def main(report: Report, run: Run, gpt2: GPT) -> None:
     length = run.settings.context_length
     require(length <= gpt2.cfg.context_length, "this run's windows are too long for GPT-2")
     models = {"The chapter's model": run.model_with("best"), "GPT-2": gpt2}
-    validation = run.validation_windows
 
     rows = []
     for name, model in models.items():
-        loss = cross_entropy(model, *validation)
-        rows.append(
-            (name, f"{count_parameters(model):,}", f"{loss:.3f}", f"{perplexity(loss):.0f}")
-        )
+        size, loss = count_parameters(model), cross_entropy(model, *run.validation_windows)
+        rows.append((name, f"{size:,}", f"{loss:.3f}", f"{perplexity(loss):.0f}"))
     columns = ["Model", "Parameters", "Validation loss", "Perplexity"]
     report.table("On the same held-out text", columns, rows)
 

@@ -6,9 +6,9 @@ python ch05/extras/in_context.py
 import random
 
 from ch05.errors import require
-from ch05.evaluation import chosen_logits, token_losses
+from ch05.evaluation import from_logits, token_losses
 from ch05.files.tokenizer import encode
-from ch05.gpt import GPT, GPTConfig, evaluating
+from ch05.gpt import GPT, GPTConfig
 from ch05.models.pretrained import load_gpt2
 from ch05.settings import require_seed
 from ch05.show.cli import script
@@ -54,8 +54,7 @@ def few_shot_hits(model: GPT, tasks: Tensor) -> Tensor:
     """Each line is a question, and the lines before it are its examples."""
     labels = encode("".join(LABELS))
     colons = torch.tensor(EXAMPLES) * TOKENS_PER_EXAMPLE + 1
-    with evaluating(model):
-        scores = torch.cat([chosen_logits(model, batch, labels) for batch in tasks.split(16)])
+    scores = from_logits(model, lambda logits: logits[..., labels], tasks)
     answers = labels[scores[:, colons].argmax(dim=-1)]
     return (answers == tasks[:, colons + 1]).float()  # (trials, examples)
 

@@ -29,7 +29,8 @@ def is_books_edition(data: bytes) -> bool:
     return fingerprint(strip_gutenberg(decode_text(data, "the novel"))) == BOOK_SHA256
 
 
-def download(address: str) -> bytes:
+def download(address: str) -> tuple[bytes, str]:
+    """A whole book, or nothing and the reason."""
     import requests  # slow to import, and needed once
 
     data = bytearray()
@@ -39,41 +40,25 @@ def download(address: str) -> bytes:
             for piece in response.iter_content(1 << 16):
                 data += piece
                 require(len(data) <= MAX_BYTES, f"it {TOO_LARGE}")
-    except requests.RequestException as error:
-        raise UserError(type(error).__name__) from error
-    text = decode_text(bytes(data), "the reply")
-    require(not text.lstrip().startswith("<"), "the reply is a web page")
-    require(START.search(text) and END.search(text), "the reply is not a whole book")
-    return bytes(data)
+        text = decode_text(bytes(data), "the reply")
+        require(not text.lstrip().startswith("<"), "the reply is a web page")
+        require(START.search(text) and END.search(text), "the reply is not a whole book")
+    except (UserError, requests.RequestException) as error:
+        return b"", str(error) if isinstance(error, UserError) else type(error).__name__
+    return bytes(data), ""
 
 
 def book_path(number: int) -> Path:
     path = data_folder() / f"pg{number}.txt"
     if path.exists():
         return path
-    address = ADDRESS.format(number=number)
-    data, reason = b"", ""
-    try:
-        data = download(address)
-    except UserError as error:
-        reason = str(error)
+    data, reason = download(address := ADDRESS.format(number=number))
     if number == TIME_MACHINE and not is_books_edition(data):
-        data = pinned_copy() or data
-    data = data or download_or_nothing(MIRROR.format(number=number))
+        copy, _ = download(PINNED_COPY)
+        data = copy if is_books_edition(copy) else data
+    data = data or download(MIRROR.format(number=number))[0]
     if not data:
         raise DownloadError(f"could not download {address} ({reason}). Save that file as {path}")
     with replacing(path) as file:
         file.write(data)
     return path
-
-
-def download_or_nothing(address: str) -> bytes:
-    try:
-        return download(address)
-    except UserError:
-        return b""
-
-
-def pinned_copy() -> bytes:
-    data = download_or_nothing(PINNED_COPY)
-    return data if is_books_edition(data) else b""

@@ -22,9 +22,8 @@ PIECE = re.compile(r"(?s).{250000,}?\S(?=[ \n])|.+")
 def get_tokenizer() -> tiktoken.Encoding:
     """The same as `tiktoken.get_encoding("gpt2")`, whose own host many networks block."""
     merges, vocab = str(gpt2_file("merges.txt")), str(gpt2_file("vocab.json"))
-    ranks = data_gym_to_mergeable_bpe_ranks(
-        merges, vocab, SHA256["merges.txt"], SHA256["vocab.json"]
-    )
+    hashes = SHA256["merges.txt"], SHA256["vocab.json"]
+    ranks = data_gym_to_mergeable_bpe_ranks(merges, vocab, *hashes)
     return tiktoken.Encoding(
         "gpt2", pat_str=r50k_pat_str, mergeable_ranks=ranks, special_tokens={ENDOFTEXT: len(ranks)}
     )
@@ -45,10 +44,8 @@ def decode(ids: Tensor) -> str:
 
 def bytes_of(token: int) -> bytes:
     """A vocabulary that is padded to a round size has ids that the tokenizer lacks."""
-    tokenizer = get_tokenizer()
-    return (
-        tokenizer.decode_single_token_bytes(token) if token <= tokenizer.eot_token else b"<|pad|>"
-    )
+    is_known = token <= get_tokenizer().eot_token
+    return get_tokenizer().decode_single_token_bytes(token) if is_known else b"<|pad|>"
 
 
 def spell(ids: Tensor) -> str:
@@ -60,9 +57,4 @@ def speller() -> Callable[[int | None], str]:
     """Spells tokens as they come. A character split over several goes with the last of them.
     `None` ends the text."""
     decoder = codecs.getincrementaldecoder("utf-8")(errors="backslashreplace")
-
-    def spell_next(token: int | None) -> str:
-        data = b"" if token is None else bytes_of(token)
-        return decoder.decode(data, final=token is None)
-
-    return spell_next
+    return lambda token: decoder.decode(b"" if token is None else bytes_of(token), token is None)

@@ -17,13 +17,12 @@ def partial_of(path: Path) -> Path:
     return path.with_name(path.name + ".partial")
 
 
-def move(source: Path, target: Path) -> None:
+def move(source: Path, target: Path) -> Path:
     for pause in PAUSES:
         with suppress(PermissionError):
-            source.replace(target)
-            return
+            return source.replace(target)
         time.sleep(pause)
-    source.replace(target)
+    return source.replace(target)
 
 
 @contextmanager
@@ -38,13 +37,12 @@ def replacing(path: Path, spare: Path | None = None) -> Iterator[BinaryIO]:
             os.fsync(file.fileno())
         try:
             move(partial, path)
+            if spare:
+                remove(spare)
         except PermissionError:
             if spare is None:
                 raise
             move(partial, spare)
-        else:
-            if spare:
-                remove(spare)
     except OSError as error:
         raise UserError(f"cannot write {path}: {error.strerror}") from error
     finally:
@@ -56,7 +54,7 @@ def remove(path: Path) -> None:
         path.unlink()
 
 
-def write_output(path: Path, data: bytes, may_replace: Callable[[Path], bool] = bool) -> Path:
+def write_output(path: Path, data: bytes, may_replace: Callable[[Path], object] = bool) -> Path:
     """Returns where it went: `loss-2.png` if `loss.png` is held open or is not to be replaced, and
     a temporary folder if this one is read-only."""
     for place in (path, path.with_stem(f"{path.stem}-2")):

@@ -7,7 +7,6 @@ untouched, and anything else is trained afresh each time.
 import ast
 import builtins
 import sys
-from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 from types import FunctionType, ModuleType
@@ -76,9 +75,7 @@ class Cells:
             if new is original:
                 self.listings.pop(name, None)
         for module in sys.modules.copy().values():
-            file, spec = (
-                vars(module).get(key) if module else None for key in ("__file__", "__spec__")
-            )
+            file, spec = map(getattr(module, "__dict__", {}).get, ("__file__", "__spec__"))
             is_ours = str(file).startswith(str(ROOT)) and "site-packages" not in str(file)
             if file and is_ours and self.imported.get(file, [None])[0] is not spec:
                 self.imported[file] = spec, Path(file).read_bytes()
@@ -122,8 +119,5 @@ class Cells:
                     sources[file] = sources[file].replace(in_file, listing)
         if not edited:
             return files, []
-        code = code_of(sources)
-        names = (*files.edited, *edited)
-        return replace(
-            code, digest=digest((code.digest, names)), edited=names, in_kernel=True
-        ), hidden
+        code, names = code_of(sources), (*files.edited, *edited)
+        return Code(digest((code.digest, names)), names, code.patch, in_kernel=True), hidden

@@ -16,7 +16,6 @@ from ch05.storage.probe import chapter
 from ch05.storage.run import Run
 
 import ipywidgets as widgets
-from torch import Tensor
 
 OWN, GPT2 = ("best", "final", "untrained"), "GPT-2 (downloads 548 MB once)"
 
@@ -61,28 +60,22 @@ class Explorer:
         self.show("Loading the weights…")
         choice = self.weights.value
         self.name.value = paragraph(f"of {one_line(self.run.folder.name)}" * (choice in OWN))
-        if choice:
-            try:
-                model, trained_on = self.chosen(choice)
-            except Exception as error:  # a notebook would hide it in its log
-                return self.show(f"These weights cannot be used: {error}")
-            counts = (
-                trained_on.bincount(minlength=model.cfg.vocab_size)
-                if trained_on is not None
-                else None
-            )
-            self.next_token.unused = None if counts is None else counts == 0
-            self.show(model)
+        try:
+            if choice:
+                self.show(self.chosen(choice))
+        except Exception as error:  # a notebook would hide it in its log
+            self.show(f"These weights cannot be used: {error}")
 
-    def chosen(self, choice: str) -> tuple[GPT, Tensor | None]:
-        """The model, and all that it was trained on, if that is known."""
+    def chosen(self, choice: str) -> GPT:
+        self.next_token.unused = None
         if choice == GPT2:
-            return load_gpt2(), None
+            return load_gpt2()
         run = self.run if choice in OWN else read_run(self.others[choice])
-        if choice in OWN and choice not in self.own:  # only these are kept: others can be large
-            is_new = choice == "untrained"
-            self.own[choice] = (
-                chapter().new_model(run.settings) if is_new else run.model_with(choice)
-            )
+        if choice == "untrained":
+            self.own[choice] = chapter().new_model(run.settings).eval()
+        elif choice in OWN and choice not in self.own:  # only these are kept: others can be large
+            self.own[choice] = run.model_with(choice)
         model = self.own[choice] if choice in OWN else run.model_with()
-        return model.eval(), None if run.settings.pretrained else run.corpus.train
+        if not run.settings.pretrained:
+            self.next_token.unused = run.corpus.train.bincount(minlength=model.cfg.vocab_size) == 0
+        return model

@@ -24,6 +24,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 SHOWN_TOKENS = 12
+Slider = widgets.FloatSlider
 
 
 def text_box(description: str, rows: int) -> Any:
@@ -31,10 +32,13 @@ def text_box(description: str, rows: int) -> Any:
 
 
 def number_box(description: str) -> Any:
-    box = widgets.BoundedIntText(
-        1, min=1, max=1, description=description, layout={"width": "170px"}
-    )
+    box = widgets.BoundedIntText(min=1, max=1, description=description, layout={"width": "170px"})
     return box.add_class(f"choose-{description.lower()}")
+
+
+def logit_slider(word: str, logit: float) -> Any:
+    looks = {"layout": {"width": "260px"}, "style": {"description_width": "40px"}}
+    return Slider(logit, min=-5, max=5, description=word, readout_format=".1f", **looks)
 
 
 def wrapping(*controls: Any) -> Any:
@@ -72,16 +76,7 @@ class Panel(widgets.VBox):
 class CrossEntropy(Panel):
     def __init__(self) -> None:
         self.example = example = import_module("ch05.01_cross_entropy")
-        looks = {"layout": {"width": "260px"}, "style": {"description_width": "40px"}}
-        self.sliders = [
-            [
-                widgets.FloatSlider(
-                    logit, min=-5, max=5, description=word, readout_format=".1f", **looks
-                )
-                for word, logit in zip(example.WORDS, row, strict=True)
-            ]
-            for row in example.LOGITS
-        ]
+        self.sliders = [list(map(logit_slider, example.WORDS, row)) for row in example.LOGITS]
         columns = [
             widgets.VBox([widgets.HTML(paragraph(f'Logits after "{context}"')), *row])
             for context, row in zip(example.CONTEXTS, self.sliders, strict=True)
@@ -102,9 +97,8 @@ class CrossEntropy(Panel):
             cells[target] = f"{bar(probs[target], 50)}<b>{probs[target]:.4f}</b>"
             rows.append([context, *cells, f"{loss:.4f}"])
         loss = losses.mean().item()
-        summary = (
-            f"The correct words are in bold. Loss {loss:.4f}, perplexity {perplexity(loss):.2f}."
-        )
+        summary = "The correct words are in bold. "
+        summary += f"Loss {loss:.4f}, perplexity {perplexity(loss):.2f}."
         return markup.table(["After", *example.WORDS, "Loss"], rows) + paragraph(summary)
 
 
@@ -115,20 +109,17 @@ class NextToken(Panel):
         self.parts: dict[str, Tensor] = {}  # of characters, which cannot be typed
         self.generator = torch.Generator().manual_seed(1)
         self.prompt = text_box("Prompt", 3)
-        self.temperature = widgets.FloatSlider(
-            1, min=0, max=3, step=0.05, description="Temperature"
-        )
+        self.temperature = Slider(1, min=0, max=3, step=0.05, description="Temperature")
         self.top_k = widgets.IntSlider(0, min=0, max=100, description="Top-k (0: off)")
-        self.top_p = widgets.FloatSlider(1, min=0.01, max=1, step=0.01, description="Top-p")
+        self.top_p = Slider(1, min=0.01, max=1, step=0.01, description="Top-p")
         self.draw_one, self.undo = (widgets.Button(description=n) for n in ("Draw one", "Undo"))
         self.buttons = [widgets.Button(layout={"height": "24px"}) for _ in range(SHOWN_TOKENS)]
         self.bars = [widgets.HTML(layout={"height": "24px"}) for _ in range(SHOWN_TOKENS)]
         self.draw_one.on_click(lambda _: self.append(draw(self.probs, self.generator)))
         self.undo.on_click(lambda _: self.go_to(self.earlier.pop() if self.earlier else self.ids))
         for rank, button in enumerate(self.buttons):
-            button.add_class("token-button").on_click(
-                lambda _, n=rank: self.append(self.top[n, None])
-            )
+            button.add_class("token-button")
+            button.on_click(lambda _, rank=rank: self.append(self.top[rank, None]))
         sliders = [self.temperature, self.top_k, self.top_p]
         for slider in sliders:
             slider.style.description_width = "initial"  # or it cuts the label short
@@ -181,9 +172,8 @@ class NextToken(Panel):
             said += f" {part[0]} is part of a character."
         if len(self.ids) > model.cfg.context_length:
             said += f" The model sees only the last {model.cfg.context_length} tokens."
-        return paragraph(
-            said + " An empty prompt is the start of a document." * (not len(self.ids))
-        )
+        said += " An empty prompt is the start of a document." * (not len(self.ids))
+        return paragraph(said)
 
 
 class Surprise(Panel):
@@ -220,9 +210,8 @@ class Surprise(Panel):
 class Attention(Panel):
     def __init__(self, model: Callable[[], GPT]) -> None:
         self.model, self.text = model, text_box("Text", 2)
-        self.layer, self.head, self.token = numbers = list(
-            map(number_box, ("Layer", "Head", "Token"))
-        )
+        numbers = [number_box(name) for name in ("Layer", "Head", "Token")]
+        self.layer, self.head, self.token = numbers
         super().__init__("attention", [self.text, *numbers], [self.text, wrapping(*numbers)])
 
     def describe(self) -> str:
@@ -240,8 +229,6 @@ class Attention(Panel):
         top = weights.topk(min(3, chosen + 1)).indices
         most = ", ".join(f"{quoted(spell(ids[n]))} {weights[n]:.0%}" for n in top)
         note = f" Only the first {len(ids)} tokens fit." * (len(ids) < len(everything))
-        summary = f"{quoted(spell(ids[chosen]))} (outlined) looks most at {most}.{note}"
+        said = f"{quoted(spell(ids[chosen]))} (outlined) looks most at {most}.{note}"
         remarks = [f"{weight:.1%}" for weight in weights.tolist()]
-        return shaded(ids, 0, depths, remarks, chosen, GREEN) + paragraph(
-            summary + " Click another."
-        )
+        return shaded(ids, 0, depths, remarks, chosen, GREEN) + paragraph(f"{said} Click another.")

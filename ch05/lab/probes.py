@@ -4,9 +4,9 @@ from collections.abc import Callable
 from typing import Any
 
 from ch05.errors import require
-from ch05.evaluation import last_logits
-from ch05.gpt import GPT, count_parameters, evaluating
-from ch05.speed import faster, worked_out
+from ch05.evaluation import from_logits, last_logits
+from ch05.gpt import GPT, count_parameters
+from ch05.speed import worked_out
 
 import torch
 import torch.nn.functional as F
@@ -16,11 +16,6 @@ from torch.overrides import TorchFunctionMode
 GUESSES = 3
 PAGE = 256  # tokens at most
 PAGE_WORK = 13_000_000_000  # multiplications, which take about a fifth of a second
-
-
-@faster
-def all_logits(model: GPT, idx: Tensor) -> Tensor:
-    return worked_out(model(idx))
 
 
 def page_starts(model: GPT, tokens: int) -> list[int]:
@@ -37,12 +32,12 @@ def page_starts(model: GPT, tokens: int) -> list[int]:
 def surprises(model: GPT, ids: Tensor, start: int, end: int) -> tuple[Tensor, Tensor, Tensor]:
     """For these tokens, given all that fits before each: its loss, the guesses, their chances."""
     length, logits = model.cfg.context_length, []
-    with evaluating(model):
-        if start <= length:
-            logits.append(all_logits(model, ids[None, : min(end - 1, length)])[0, start - 1 :])
-        if end - 1 > length:
-            windows = ids[max(start - length, 1) : end - 1].unfold(0, length, 1)
-            logits += [last_logits(model, batch) for batch in windows.split(max(1, 4096 // length))]
+    if start <= length:
+        first_window = ids[None, : min(end - 1, length)]
+        logits.append(from_logits(model, worked_out, first_window)[0, start - 1 :])
+    if end - 1 > length:
+        windows = ids[max(start - length, 1) : end - 1].unfold(0, length, 1)
+        logits.append(last_logits(model, windows))
     log_probs = torch.cat(logits).log_softmax(dim=-1)
     top = log_probs.topk(GUESSES)
     return F.nll_loss(log_probs, ids[start:end], reduction="none"), top.indices, top.values.exp()
@@ -65,10 +60,8 @@ class WatchingAttention(TorchFunctionMode):
             identity = torch.eye(self.T).expand(*args[2].shape[:-1], self.T)
             self.weights = func(*args[:2], identity, *args[3:], **kwargs)
         elif func.__name__ in ("matmul", "bmm", "einsum"):
-            for value in args:
-                if isinstance(value, Tensor) and value.shape[-2:] == (self.T, self.T):
-                    self.weights = value
-                    break
+            square = (v for v in args if getattr(v, "shape", ())[-2:] == (self.T, self.T))
+            self.weights = next(square, self.weights)
         return func(*args, **kwargs)
 
 
@@ -83,7 +76,7 @@ def attention_weights(model: GPT, ids: Tensor) -> list[Tensor]:
 
     hooks = [block.register_forward_hook(note) for block in model.blocks]
     try:
-        with evaluating(model), watcher:
+        with watcher:
             last_logits(model, ids[None])
     finally:
         for hook in hooks:

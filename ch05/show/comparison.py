@@ -81,9 +81,8 @@ def show_runs(report: Report) -> None:
         }
         cells = f"{run.best.cross_entropy:.3f}", run.best.step, f"{size / 1e6:,.0f}"
         date = time.strftime("%Y-%m-%d %H:%M", time.localtime(run.saved_at))
-        rows.append(
-            (one_line(run.folder.name), *cells, date, ", ".join(filter(remarks.get, remarks)))
-        )
+        remark = ", ".join(filter(remarks.get, remarks))
+        rows.append((one_line(run.folder.name), *cells, date, remark))
     if not rows:
         return report.say(f"There are no runs in {runs_folder()}. ch05/03_train.py makes one.")
     columns = ["Run", "Loss", "Step", "MB", "Saved", ""]

@@ -30,10 +30,8 @@ def show_size(report: Report, run: Run, model: GPT) -> None:
         f"each token. The blocks hold {blocks} million."
     )
     tokens = run.planned_steps * run.settings.batch_size * run.settings.context_length
-    steps, seen = (
-        report.number("size", "Steps", run.planned_steps),
-        report.number("size", "Tokens seen", tokens),
-    )
+    steps = report.number("size", "Steps", run.planned_steps)
+    seen = report.number("size", "Tokens seen", tokens)
     report.say(f"The run is {steps} steps long, and reads {seen} tokens.")
 
 
@@ -47,9 +45,8 @@ def show_start(report: Report, run: Run, model: GPT) -> None:
     if run.why_again:
         report.note(f"\nStarting again from step 0, as {run.why_again}.")
     if run.outcome:
-        report.note(
-            f"\n{run.folder} has already finished. {report.spelled('--restart')} trains it again."
-        )
+        restart = report.spelled("--restart")
+        report.note(f"\n{run.folder} has already finished. {restart} trains it again.")
     else:
         doing = f"Resuming after step {run.step}" if run.history else "Training"
         report.note(f"\n{doing} on {model.device.type}, into {run.folder}")
@@ -86,12 +83,10 @@ def show_losses(report: Report, run: Run) -> None:
     kept = f"The weights of step {best_step} are kept as the best"
     if lowest.val_loss < run.best.val_loss:
         kept += f", though the validation loss was lowest at step {lowest.step}"
-    if last.val_loss > lowest.val_loss and last.train_loss < lowest.train_loss:
-        report.say(
-            f"{kept}: after it the training loss fell by "
-            f"{lowest.train_loss - last.train_loss:.3f}, but the validation loss rose by "
-            f"{last.val_loss - lowest.val_loss:.3f}. That is overfitting."
-        )
+    fall, rise = lowest.train_loss - last.train_loss, last.val_loss - lowest.val_loss
+    if fall > 0 and rise > 0:
+        kept += f": after it the training loss fell by {fall:.3f}, but the validation loss rose by "
+        report.say(f"{kept}{rise:.3f}. That is overfitting.")
     else:
         report.say(f"{kept}. It shows no sign of overfitting.")
     report.advise(f"{why_it_ended(run)} Training took {run.seconds:,.1f} s.")

@@ -24,15 +24,10 @@ class Evaluation(NamedTuple):
 
 def write_history(folder: Path, history: list[Evaluation]) -> Path:
     """A file that a spreadsheet has saved may hold the reader's work, so ours goes beside it."""
-    header = ",".join(COLUMNS) + "\n"
-    rows = (
-        f"{r.step},{r.epoch},{r.train_loss:.6f},{r.val_loss:.6f},{r.seconds:.2f}\n" for r in history
-    )
+    header, row = ",".join(COLUMNS) + "\n", "{},{},{:.6f},{:.6f},{:.2f}\n"
+    data = "".join([header, *(row.format(*values) for values in history)]).encode()
     ours = re.compile(header.encode() + rb"(\d+,\d+(,-?\d+\.\d{6}){2},\d+\.\d\d\n)*")
-    data = "".join([header, *rows]).encode()
-    return write_output(
-        folder / "history.csv", data, lambda old: bool(ours.fullmatch(old.read_bytes()))
-    )
+    return write_output(folder / "history.csv", data, lambda old: ours.fullmatch(old.read_bytes()))
 
 
 def read_history(path: Path) -> list[Evaluation]:

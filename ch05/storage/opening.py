@@ -36,19 +36,16 @@ def obstacle(new: Run, is_named: bool) -> str:
         f"{name} {old!r} where you ask for {getattr(new.settings, name)!r}"
         for name, old in before.changes_from(new.settings).items()
     ]
-    if not (
-        earlier.corpus.train.equal(new.corpus.train) and earlier.corpus.val.equal(new.corpus.val)
-    ):
+    if not (earlier.corpus.ids.equal(new.corpus.ids) and earlier.corpus.val.equal(new.corpus.val)):
         found.append(f"another text, {earlier.corpus.name}")
     if (earlier.code.digest, earlier.code.in_kernel) != (new.code.digest, new.code.in_kernel):
         found.append("other code")
     elif new.code.in_kernel:
         found += ["other cells"] * (not is_named)
-    elif (
-        not found and not (new.restarted and is_named) and (earlier.outcome or not new.code.edited)
-    ):
-        repeats = Run.load(newest(held)).is_repeated()
-        found += ["a loss that the present code does not repeat"] * (not repeats)
+    elif not found and not (new.restarted and is_named):
+        would_be_used = earlier.outcome or not new.code.edited  # else `starting_point` decides
+        if would_be_used and not Run.load(newest(held)).is_repeated():
+            found.append("a loss that the present code does not repeat")
     return f"holds a run with {' and '.join(found)}" if found else ""
 
 

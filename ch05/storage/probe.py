@@ -5,8 +5,8 @@ from importlib import import_module
 from pathlib import Path
 from types import ModuleType
 
-from ch05.evaluation import chosen_logits
-from ch05.gpt import GPT, evaluating
+from ch05.evaluation import from_logits
+from ch05.gpt import GPT
 
 import torch
 from torch import Tensor
@@ -27,10 +27,9 @@ def uncompiled(model: GPT) -> GPT:
 
 def outputs(model: GPT, ids: Tensor, tokens: Tensor | None = None) -> Tensor:
     """Some tokens' logits on one window, twice over, as an edit may make them random."""
-    window = ids[: model.cfg.context_length].to(model.device)
-    tokens = window[:32] if tokens is None else tokens.to(model.device)
-    with evaluating(model):
-        return torch.cat([chosen_logits(model, window[None], tokens) for _ in range(2)]).cpu()
+    window = ids[None, : model.cfg.context_length]
+    chosen = (window[0, :32] if tokens is None else tokens).to(model.device)
+    return torch.cat([from_logits(model, lambda z: z[..., chosen], window) for _ in range(2)])
 
 
 def agree(stored: Tensor, present: Tensor, rounding: float = ROUNDING) -> bool:

@@ -114,9 +114,8 @@ class Run:
     def is_output_of(self, model: GPT) -> bool:
         if self.probe is not None:
             is_coarse = self.code.edited and self.device != "cpu"  # an edit may have asked for TF32
-            return agree(
-                self.probe, outputs(model, self.corpus.val), 0.01 if is_coarse else ROUNDING
-            )
+            rounding = 0.01 if is_coarse else ROUNDING
+            return agree(self.probe, outputs(model, self.corpus.val), rounding)
         if self.has_loss_of(model, cross_entropy) or self.has_loss_of(model):
             return True
         # The run's own loss may have been edited, and then its history cannot check the model.
@@ -137,9 +136,8 @@ class Run:
         return math.isclose(loss, self.best.val_loss, rel_tol=2e-5, abs_tol=2e-5)
 
     def refusal(self, reason: str) -> OtherModel:
-        advice = "Train again, or undo your edits" + " and apply its edits.txt" * bool(
-            self.code.patch
-        )
+        advice = "Train again, or undo your edits"
+        advice += " and apply its edits.txt" * bool(self.code.patch)
         if self.code.edited and self.code == present_code():
             advice = "Change the model in new_model or gpt.py, and keep its state in buffers"
         problem = f"the weights in {self.folder} do not belong to the present model"
@@ -147,8 +145,9 @@ class Run:
 
     def save(self) -> None:
         # Plain values only: `weights_only=True` refuses paths and classes.
+        corpus = {name: getattr(self.corpus, name) for name in ("name", "boundary", "caveat")}
         stored = vars(self) | {
-            "corpus": self.corpus.stored(),
+            "corpus": corpus | {"ids": self.corpus.ids.int()},
             "settings": asdict(self.settings),
             "code": asdict(self.code),
             "history": [row._asdict() for row in self.history],

@@ -58,14 +58,6 @@ class Corpus:
     def validation_windows(self, context_length: int) -> Windows:
         return evenly_spaced(make_windows(self.val, context_length))
 
-    def stored(self) -> dict[str, object]:
-        return {
-            "name": self.name,
-            "ids": self.ids.int(),
-            "boundary": self.boundary,
-            "caveat": self.caveat,
-        }
-
     @cached_property
     def text(self) -> str:
         return decode(self.ids)

@@ -79,12 +79,10 @@ def load_corpus(
     ids = encode(text)
     if len(ids) < FEWEST_TOKENS and not apart_from and kept != books:  # it is little but repeats
         ids, kept = encode("\n\n".join(filter(None, books))), books
-    cuts = [
-        (file, len(a) - len(b)) for file, a, b in zip(names, books, kept, strict=True) if a != b
-    ]
-    if cuts:
-        where = ", ".join(list(dict(cuts))[:3]) + ", ..." * (len(dict(cuts)) > 3)
-        notes.append(f"Left out, as repeats: {sum(n for _, n in cuts):,} characters of {where}.")
+    if cut := sum(map(len, books)) - sum(map(len, kept)):
+        files = list({file: 0 for file, a, b in zip(names, books, kept, strict=True) if a != b})
+        where = ", ".join(files[:3]) + ", ..." * (len(files) > 3)
+        notes.append(f"Left out, as repeats: {cut:,} characters of {where}.")
     del books, kept, text  # a long text needs the room
     return Corpus(name, ids, notes=tuple(notes)) if apart_from else held_out(name, ids, notes)
 
@@ -101,10 +99,7 @@ def held_out(name: str, ids: torch.Tensor, notes: list[str]) -> Corpus:
             "so the validation loss is too low."
         )
     elif cut := len(train_text) - len(rest):
-        notes = [
-            *notes,
-            f"Left out of training, as repeats of validation text: {cut:,} characters.",
-        ]
+        notes.append(f"Left out of training, as repeats of validation text: {cut:,} characters.")
         train = encode(rest)
     return Corpus(name, torch.cat([train, val]), len(train), caveat, tuple(notes))
 

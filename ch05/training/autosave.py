@@ -136,9 +136,8 @@ class Autosave:
         elif self.loop_ended:
             run.outcome = COMPLETE
         else:
-            run.outcome = (
-                PATIENCE if run.evaluations_since_best == run.settings.patience else STOPPED
-            )
+            is_patience = run.evaluations_since_best == run.settings.patience
+            run.outcome = PATIENCE if is_patience else STOPPED
         if not schedule.diverged and run.step not in run.samples:
             run.samples[run.step] = greedy_text(self.model, run.corpus.prompt, 30)
         self.save()
