@@ -6,9 +6,7 @@ python ch05/01_cross_entropy.py
 import math
 
 from ch05.gpt import GPTConfig
-from ch05.show.cli import script
-from ch05.show.flags import Flags
-from ch05.show.report import Report
+from ch05.show import Flags, Report, script
 
 import torch
 import torch.nn.functional as F
@@ -86,12 +84,10 @@ def descend(report: Report, logits: Tensor, targets: Tensor) -> None:
         # How the loss changes with each logit: its probability, minus 1 for the correct word.
         gradient = (logits.softmax(dim=1) - F.one_hot(targets, len(WORDS))) / len(targets)
         if step == 0:
-            rows = [
-                [c, *(f"{g:+.4f}" for g in row)] for c, row in zip(CONTEXTS, gradient, strict=True)
-            ]
-            report.table(
-                f"The gradient: (probability - target) / {len(targets)}", ["After", *WORDS], rows
-            )
+            cells = ([f"{change:+.4f}" for change in row] for row in gradient)
+            rows = [[context, *row] for context, row in zip(CONTEXTS, cells, strict=True)]
+            title = f"The gradient: (probability - target) / {len(targets)}"
+            report.table(title, ["After", *WORDS], rows)
             report.say(
                 "The target is 1 for the correct word, else 0. So only its logit should rise."
             )

@@ -9,12 +9,8 @@ import re
 from ch05.files.tokenizer import spell
 from ch05.loader import make_loader, make_windows
 from ch05.settings import Settings
-from ch05.show.cli import script
-from ch05.show.flags import Flags, settings_from
-from ch05.show.report import Report
-from ch05.show.terminal import quoted
-from ch05.text.corpus import Corpus, entropy_of_counts
-from ch05.text.reading import load_corpus
+from ch05.show import Flags, Report, quoted, script, settings_from
+from ch05.text import Corpus, entropy_of_counts, load_corpus
 
 
 def main(report: Report, corpus: Corpus, settings: Settings) -> None:

@@ -14,19 +14,11 @@ from ch05.gpt import GPT, batch_loss
 from ch05.loader import Batches, make_loader
 from ch05.models.pretrained import copy_gpt2_into
 from ch05.settings import Settings
-from ch05.show.cli import pick_device, script
-from ch05.show.flags import Flags, settings_from
-from ch05.show.report import Report
-from ch05.show.training_tables import show_results, show_start
+from ch05.show import Flags, Report, pick_device, script, settings_from, show_results, show_start
 from ch05.speed.devices import batch_device, fused
-from ch05.storage.opening import open_run
-from ch05.storage.run import Run
-from ch05.text.reading import load_corpus
-from ch05.text.samples import greedy_text
-from ch05.training.autosave import Autosave
-from ch05.training.dropout import BookDropout
-from ch05.training.schedule import Schedule
-from ch05.training.unused import zero_unused_rows
+from ch05.storage import Run, open_run
+from ch05.text import greedy_text, load_corpus
+from ch05.training import Autosave, BookDropout, Schedule, zero_unused_rows
 
 import torch
 from torch import Tensor

@@ -10,19 +10,13 @@ from ch05.evaluation import accuracy, perplexity, token_losses
 from ch05.files.tokenizer import spell
 from ch05.gpt import GPT, generate
 from ch05.loader import make_windows
-from ch05.show.cli import pick_device, script
-from ch05.show.flags import Flags
-from ch05.show.plots import save
-from ch05.show.report import Report
-from ch05.show.terminal import quoted
-from ch05.show.token_plots import plot_token_losses
-from ch05.storage.folders import find_run
-from ch05.storage.run import Run
-from ch05.text.corpus import Corpus, evenly_spaced
-from ch05.text.samples import greedy_text
+from ch05.show import Flags, Report, pick_device, plot_token_losses, quoted, save, script
+from ch05.storage import Run, find_run
+from ch05.text import Corpus, evenly_spaced, greedy_text
 
 import torch
 
+TEXTS = "training", "validation"
 PASSAGE = 128  # tokens in the picture
 RECITED = 22  # as many tokens as the chapter prints
 
@@ -39,9 +33,7 @@ def longest_copy(sample: str, source: str) -> str:
 
 
 def what_changed(measure: str, figures: dict[tuple[str, str], float]) -> str:
-    train, val = (
-        figures["final", text] - figures["best", text] for text in ("training", "validation")
-    )
+    train, val = (figures["final", text] - figures["best", text] for text in TEXTS)
     if train == val == 0:
         return "The weights kept as the best are the final ones, so there is no change to see."
     said = (
@@ -56,30 +48,23 @@ def what_changed(measure: str, figures: dict[tuple[str, str], float]) -> str:
 
 def show_the_gap(report: Report, run: Run, best: GPT, final: GPT) -> None:
     """The same measures on text that the model trained on, and on text that it did not."""
-    texts = {
-        "training": evenly_spaced(make_windows(run.corpus.train, run.settings.context_length)),
-        "validation": run.validation_windows,
-    }
+    trained_on = evenly_spaced(make_windows(run.corpus.train, run.settings.context_length))
+    texts = {"training": trained_on, "validation": run.validation_windows}
     hits, unsure, passages = {}, {}, {}
     weights = {"best": (best, run.best.step), "final": (final, run.final_step)}
     for (name, (model, step)), (text, (x, y)) in product(weights.items(), texts.items()):
         losses, middle = token_losses(model, x, y), len(y) // 2
         hits[name, text] = 100 * accuracy(model, x, y)
         unsure[name, text] = perplexity(losses.mean().item())
-        passages[f"Step {step} ({name}), {text} text"] = (
-            y[middle, :PASSAGE],
-            losses[middle, :PASSAGE],
-        )
+        passage = y[middle, :PASSAGE], losses[middle, :PASSAGE]
+        passages[f"Step {step} ({name}), {text} text"] = passage
 
     for group, title, figures in (
         ("accuracy", "How often the top prediction is the next token (%)", hits),
         ("perplexity", "Perplexity: as unsure as a choice among this many tokens", unsure),
     ):
         cells = {k: report.number(group, ", ".join(k), v, int(v < 100)) for k, v in figures.items()}
-        rows = [
-            [f"Step {s} ({w})", *(cells[w, text] for text in texts)]
-            for w, (_, s) in weights.items()
-        ]
+        rows = [[f"Step {s} ({w})", *(cells[w, t] for t in TEXTS)] for w, (_, s) in weights.items()]
         report.table(title, ["Weights", "Training text", "Validation text"], rows)
         report.say(what_changed(group, figures))
     picture = save(plot_token_losses(passages), run.folder / "token_losses.png")

@@ -10,15 +10,9 @@ from ch05.errors import require
 from ch05.evaluation import next_logits, perplexity
 from ch05.files.tokenizer import encode, get_tokenizer, spell, speller
 from ch05.sampling import Decoding, entropy
-from ch05.show.cli import script
-from ch05.show.flags import Flags
-from ch05.show.plots import save
-from ch05.show.report import Report
-from ch05.show.terminal import quoted
-from ch05.show.token_plots import plot_next_token
-from ch05.storage.folders import find_run
-from ch05.storage.run import Run
-from ch05.text.samples import BOOK_SAMPLERS, NEW_TOKENS, Sampler, greedy_text
+from ch05.show import Flags, Report, plot_next_token, quoted, save, script
+from ch05.storage import Run, find_run
+from ch05.text import BOOK_SAMPLERS, NEW_TOKENS, Sampler, greedy_text
 
 import torch
 from torch import Tensor

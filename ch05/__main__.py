@@ -10,12 +10,9 @@ from importlib import import_module
 
 from ch05.errors import require
 from ch05.settings import Settings
-from ch05.show.cli import pick_device, script
-from ch05.show.comparison import show_runs
-from ch05.show.flags import Flags, settings_from
-from ch05.storage.opening import open_run
-from ch05.storage.probe import chapter
-from ch05.text.reading import corpus_or_sample, load_corpus
+from ch05.show import Flags, pick_device, script, settings_from, show_runs
+from ch05.storage import chapter, open_run
+from ch05.text import corpus_or_sample, load_corpus
 
 
 def command() -> None:

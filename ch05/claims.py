@@ -8,12 +8,8 @@ The measurements are in evidence/. Each verdict is computed from the figures abo
 
 from ch05.errors import require
 from ch05.evidence import decoding, learning, overfitting
-from ch05.show.cli import script
-from ch05.show.flags import Flags
-from ch05.show.plots import save
-from ch05.show.report import Report
-from ch05.storage.folders import find_run
-from ch05.storage.run import Run
+from ch05.show import Flags, Report, save, script
+from ch05.storage import Run, find_run
 
 CLAIMS = {
     "gradient": learning.gradient,

@@ -15,10 +15,7 @@ from ch05.experiments.sides import measure, sides_for
 from ch05.experiments.trial import Trial
 from ch05.experiments.verdict import difference
 from ch05.files.paths import runs_folder
-from ch05.show.cli import pick_device, script
-from ch05.show.flags import Flags, given_settings
-from ch05.show.plots import plot_seeds, save
-from ch05.show.report import Report
+from ch05.show import Flags, Report, given_settings, pick_device, plot_seeds, save, script
 from ch05.storage.code import digest, require_as_imported
 
 SEEDS = 5
@@ -30,9 +27,10 @@ def main(report: Report, values: dict[str, Any], trial: Trial, seeds: int, resta
     report.edits()
     results = measure(report, sides, trial, seeds, restart)
 
-    rows, remarks = [], []
+    rows, remarks, curves = [], [], []
     baseline = [seed["loss"] for seed in results[0]]
     for side, own in zip(sides, results, strict=True):
+        curves.append((side.name, [seed["curve"] for seed in own]))
         losses = [seed["loss"] for seed in own]
         change = difference(losses, baseline)
         cells = [str(change), change.verdict]
@@ -52,9 +50,6 @@ def main(report: Report, values: dict[str, Any], trial: Trial, seeds: int, resta
     )
     for remark in remarks:
         report.say(remark)
-    curves = [
-        (s.name, [seed["curve"] for seed in own]) for s, own in zip(sides, results, strict=True)
-    ]
     picture = runs_folder() / "compare" / f"{digest(curves)[:6]}.png"
     report.picture("Every seed's curve", save(plot_seeds(curves), picture))
 

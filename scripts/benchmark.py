@@ -27,11 +27,9 @@ from unittest.mock import patch
 from ch05.errors import require
 from ch05.files.paths import PACKAGE
 from ch05.settings import Settings
-from ch05.show.cli import pick_device, script
-from ch05.show.flags import Flags, settings_from
-from ch05.show.report import Report
-from ch05.storage.run import Run
-from ch05.text.reading import load_corpus
+from ch05.show import Flags, Report, pick_device, script, settings_from
+from ch05.storage import Run
+from ch05.text import load_corpus
 
 import contestants
 import torch

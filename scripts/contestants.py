@@ -17,12 +17,11 @@ from ch05.loader import make_loader
 from ch05.models.pretrained import load_gpt2
 from ch05.speed.devices import batch_device
 from ch05.speed.products import product
+from ch05.storage import Run
 from ch05.storage.history import Evaluation
-from ch05.storage.run import Run
-from ch05.text.samples import BOOK_SAMPLERS
+from ch05.text import BOOK_SAMPLERS
+from ch05.training import BookDropout, Schedule
 from ch05.training.autosave import SAVE_WITHIN_SECONDS
-from ch05.training.dropout import BookDropout
-from ch05.training.schedule import Schedule
 from ch05.training.state import state_of
 
 import torch

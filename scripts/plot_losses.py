@@ -8,8 +8,7 @@ from pathlib import Path
 from ch05.errors import require
 from ch05.files.paths import runs_folder
 from ch05.files.writing import replacing
-from ch05.show.cli import script
-from ch05.show.flags import Flags
+from ch05.show import Flags, script
 from ch05.show.plots import plot_overlay, render, save
 from ch05.storage.checkpoint import checkpoints
 from ch05.storage.folders import read_run, resolve

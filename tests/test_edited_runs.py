@@ -229,7 +229,14 @@ def test_imports_go_one_way():
     for path in (ROOT / "ch05").rglob("*.py"):
         name = ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__")
         nodes = ast.walk(ast.parse(path.read_bytes()))
-        found = (node.module for node in nodes if isinstance(node, ast.ImportFrom))
+        found = {
+            f"{node.module}.{alias.name}"
+            if (ROOT / node.module.replace(".", "/") / f"{alias.name}.py").exists()
+            else node.module
+            for node in nodes
+            if isinstance(node, ast.ImportFrom)
+            for alias in node.names
+        }
         imports[name] = {module for module in found if module.startswith("ch05.")}
 
     def height(module):

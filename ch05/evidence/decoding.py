@@ -7,8 +7,8 @@ from ch05.evidence.finding import Finding, grade, plot
 from ch05.files.tokenizer import encode
 from ch05.gpt import evaluating
 from ch05.sampling import Decoding
-from ch05.storage.run import Run
-from ch05.text.samples import NEW_TOKENS, Sampler
+from ch05.storage import Run
+from ch05.text import NEW_TOKENS, Sampler
 
 import torch
 from torch import Tensor

@@ -12,10 +12,9 @@ from ch05.gpt import GPT, batch_loss, evaluating
 from ch05.loader import Windows, make_loader, make_windows
 from ch05.settings import PRESETS, Settings
 from ch05.show.plots import LOSS
-from ch05.storage.probe import chapter
-from ch05.storage.run import Run
-from ch05.text.corpus import entropy_of_counts, evenly_spaced
-from ch05.training.unused import zero_unused_rows
+from ch05.storage import Run, chapter
+from ch05.text import entropy_of_counts, evenly_spaced
+from ch05.training import zero_unused_rows
 
 import torch
 from torch import Tensor

@@ -3,8 +3,8 @@
 from ch05.evaluation import accuracy, token_losses, top_predictions
 from ch05.evidence.finding import UNTESTED, Finding, Line, grade, plot
 from ch05.loader import make_windows
-from ch05.storage.run import Run
-from ch05.text.corpus import evenly_spaced
+from ch05.storage import Run
+from ch05.text import evenly_spaced
 
 TOKENS = 6144  # for each figure
 SHIFTS = [0, 1, 2, 4, 8, 16, 32, 48, 64]

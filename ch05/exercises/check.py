@@ -16,9 +16,8 @@ from pathlib import PureWindowsPath
 from ch05.errors import UserError, require
 from ch05.exercises.checks import EXERCISES, Mistake
 from ch05.gpt import GPT
-from ch05.show.cli import script
-from ch05.show.flags import Flags
-from ch05.storage.folders import find_run
+from ch05.show import Flags, script
+from ch05.storage import find_run
 
 import torch
 

@@ -14,10 +14,9 @@ from ch05.files.paths import runs_folder
 from ch05.files.text import read_bytes
 from ch05.gpt import batch_loss
 from ch05.settings import Settings, settings_with
-from ch05.show.report import Report
+from ch05.show import Report
+from ch05.storage import Run, chapter
 from ch05.storage.code import Code, code_of, digest, read_sources, release
-from ch05.storage.probe import chapter
-from ch05.storage.run import Run
 from ch05.text.reading import load_corpus, locate
 
 import torch

@@ -8,14 +8,11 @@ from typing import Any
 
 from ch05.gpt import GPT
 from ch05.settings import settings_with
-from ch05.show.report import Report
-from ch05.show.terminal import Stepped
+from ch05.show import Report, Stepped
 from ch05.speed import faster
-from ch05.storage.code import Code, digest
-from ch05.storage.probe import chapter
-from ch05.storage.run import Run
+from ch05.storage import Code, Run, chapter, digest
+from ch05.text import load_corpus
 from ch05.text.corpus import MEASURED_TOKENS
-from ch05.text.reading import load_corpus
 
 import torch
 import torch.nn.functional as F

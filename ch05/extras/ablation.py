@@ -10,8 +10,8 @@ from dataclasses import replace
 from ch05.extras.parts.experiment import Experiment, experiment_flags, summary
 from ch05.extras.parts.recipe import Recipe, best_for
 from ch05.loader import make_windows, split
-from ch05.show.cli import script
-from ch05.text.corpus import evenly_spaced
+from ch05.show import script
+from ch05.text import evenly_spaced
 
 
 def variants(best: Recipe) -> dict[str, Recipe]:

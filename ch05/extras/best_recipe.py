@@ -16,9 +16,8 @@ from ch05.gpt import GPT
 from ch05.loader import make_windows
 from ch05.models.counts import KneserNey
 from ch05.sampling import Decoding
-from ch05.show.cli import script
-from ch05.text.corpus import evenly_spaced
-from ch05.text.samples import Sampler
+from ch05.show import script
+from ch05.text import Sampler, evenly_spaced
 
 import torch
 from torch import Tensor

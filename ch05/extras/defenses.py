@@ -14,7 +14,7 @@ from ch05.extras.parts.experiment import Experiment, experiment_flags, summary
 from ch05.extras.parts.recipe import Recipe
 from ch05.files.paths import runs_folder
 from ch05.models.counts import KneserNey
-from ch05.show.cli import script
+from ch05.show import script
 from ch05.show.plots import BESIDE, VALIDATION, Picture, chart, save
 from ch05.storage.folders import all_runs
 

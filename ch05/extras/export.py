@@ -16,10 +16,9 @@ from ch05.files.tokenizer import get_tokenizer
 from ch05.files.writing import replacing
 from ch05.gpt import GPT
 from ch05.models.pretrained import in_other_layout, their_name
-from ch05.show.cli import script
-from ch05.show.flags import Flags
+from ch05.show import Flags, script
+from ch05.storage import find_run
 from ch05.storage.code import release
-from ch05.storage.folders import find_run
 from ch05.storage.probe import agree, outputs
 
 import torch

@@ -15,16 +15,10 @@ from ch05.extras.parts.vocabulary import spellings
 from ch05.gpt import GPTConfig
 from ch05.models.pretrained import load_gpt2
 from ch05.sampling import Decoding
-from ch05.show.cli import pick_device, script
-from ch05.show.flags import Flags, settings_from
-from ch05.show.report import Report
+from ch05.show import Flags, Report, pick_device, script, settings_from
+from ch05.storage import Run, chapter, open_run
 from ch05.storage.code import present_code
-from ch05.storage.opening import open_run
-from ch05.storage.probe import chapter
-from ch05.storage.run import Run
-from ch05.text.corpus import Corpus
-from ch05.text.reading import load_corpus
-from ch05.text.samples import Sampler
+from ch05.text import Corpus, Sampler, load_corpus
 
 import torch
 

@@ -10,12 +10,9 @@ from ch05.evaluation import cross_entropy, perplexity
 from ch05.gpt import GPT, count_parameters
 from ch05.models.pretrained import load_gpt2
 from ch05.sampling import Decoding
-from ch05.show.cli import script
-from ch05.show.flags import Flags
-from ch05.show.report import Report
-from ch05.storage.folders import find_run
-from ch05.storage.run import Run
-from ch05.text.samples import BOOK_SAMPLERS, Sampler
+from ch05.show import Flags, Report, script
+from ch05.storage import Run, find_run
+from ch05.text import BOOK_SAMPLERS, Sampler
 
 SAMPLERS = [Sampler(Decoding()), *BOOK_SAMPLERS[::2], Sampler(Decoding(1.0, top_p=0.9))]
 

@@ -11,12 +11,9 @@ from ch05.files.tokenizer import encode
 from ch05.gpt import GPT, GPTConfig
 from ch05.models.pretrained import load_gpt2
 from ch05.settings import require_seed
-from ch05.show.cli import script
-from ch05.show.flags import Flags
+from ch05.show import Flags, Report, script
 from ch05.show.plots import Picture, chart, draw_level, looks, save
-from ch05.show.report import Report
-from ch05.storage.folders import find_run
-from ch05.storage.run import Run
+from ch05.storage import Run, find_run
 
 import torch
 from torch import Tensor

@@ -14,9 +14,8 @@ from ch05.extras.parts.experiment import Experiment, experiment_flags, summary
 from ch05.extras.parts.laws import compute_optimal, hoffmann_loss, mixed_up_loss, training_flops
 from ch05.extras.parts.recipe import BEST
 from ch05.models.pretrained import load_gpt2
-from ch05.show.cli import script
+from ch05.show import Report, script
 from ch05.show.plots import GREY, LOSS, VALIDATION, Picture, chart, draw_level, save
-from ch05.show.report import Report
 
 import torch
 from torch import Tensor

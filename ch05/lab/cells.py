@@ -14,15 +14,8 @@ from typing import Any
 
 from ch05.errors import require
 from ch05.files.paths import ROOT
-from ch05.storage.code import (
-    Code,
-    bare,
-    code_of,
-    digest,
-    read_sources,
-    release,
-    require_as_imported,
-)
+from ch05.storage import Code, digest
+from ch05.storage.code import bare, code_of, read_sources, release, require_as_imported
 
 # A cell that defines one of these names replaces it throughout ch05.
 REPLACEABLE = {

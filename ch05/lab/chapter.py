@@ -17,13 +17,11 @@ from ch05.lab.cells import Cells
 from ch05.lab.explorer import Explorer
 from ch05.lab.report import NotebookReport, as_keywords
 from ch05.settings import settings_with
-from ch05.show.cli import pick_device
+from ch05.show import pick_device
+from ch05.storage import Run, chapter, open_run
 from ch05.storage.checkpoint import checkpoints
 from ch05.storage.folders import find_run, resolve
-from ch05.storage.opening import open_run
-from ch05.storage.probe import chapter
-from ch05.storage.run import Run
-from ch05.text.reading import NOVEL, corpus_or_sample
+from ch05.text import NOVEL, corpus_or_sample
 
 from IPython import get_ipython
 

@@ -10,10 +10,9 @@ from ch05.lab.panels import Attention, NextToken, Surprise, wrapping
 from ch05.models.pretrained import load_gpt2
 from ch05.show.markup import paragraph
 from ch05.show.terminal import one_line
+from ch05.storage import Run, chapter
 from ch05.storage.checkpoint import checkpoints
 from ch05.storage.folders import read_run
-from ch05.storage.probe import chapter
-from ch05.storage.run import Run
 
 import ipywidgets as widgets
 

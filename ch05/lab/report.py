@@ -8,13 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from ch05.settings import Settings
-from ch05.show import markup
+from ch05.show import Report, markup
 from ch05.show.flags import FLAGS
 from ch05.show.plots import plot_losses, render
-from ch05.show.report import Report
 from ch05.show.terminal import Stepped, one_line
-from ch05.storage.code import Code
-from ch05.storage.run import Run
+from ch05.storage import Code, Run
 
 import ipywidgets as widgets
 from IPython.display import Image, display

@@ -3,7 +3,7 @@
 import math
 
 from ch05.gpt import GPTConfig
-from ch05.text.corpus import Corpus, plain_windows
+from ch05.text import Corpus, plain_windows
 
 import torch
 from torch import Tensor
@@ -52,9 +52,8 @@ class KneserNey:
     def probabilities(self, x: Tensor, y: Tensor) -> Tensor:
         """Of each correct token in `y`."""
         probs = torch.full(y.shape, 1 / V)
-        for (grams, own, contexts, kept), context in zip(
-            self.tables, self.contexts(x), strict=True
-        ):
+        for table, context in zip(self.tables, self.contexts(x), strict=True):
+            grams, own, contexts, kept = table
             passed_down = 1 - look_up(contexts, kept, context)
             probs = probs * passed_down + look_up(grams, own, context * V + y)
         return probs

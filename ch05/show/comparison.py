@@ -7,8 +7,8 @@ from ch05.models.counts import yardsticks
 from ch05.show.plots import plot_overlay, save
 from ch05.show.report import Report
 from ch05.show.terminal import one_line
+from ch05.storage import Run
 from ch05.storage.folders import all_runs, departures, find_baseline
-from ch05.storage.run import Run
 
 
 def advice(run: Run, unigram: float, trigram: float) -> str:

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 from ch05.errors import UserError
 from ch05.settings import PRESETS, Settings, settings_with
 from ch05.speed.devices import DEVICES
-from ch05.text.reading import NOVEL
+from ch05.text import NOVEL
 
 FLAGS = {field.name: field for field in fields(Settings) if field.metadata}
 

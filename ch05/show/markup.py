@@ -39,9 +39,8 @@ def table(columns: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     style = 'style="text-align:left;padding:2px 14px 2px 0;white-space:pre-wrap;line-height:1.4"'
     head = "".join(f"<th {style}>{text(column)}</th>" for column in columns)
     body = "".join(f"<tr>{''.join(f'<td {style}>{c}</td>' for c in row)}</tr>" for row in rows)
-    return (
-        f'<table {NO_MATH} style="margin:0 0 6px;table-layout:auto"><tr>{head}</tr>{body}</table>'
-    )
+    style = 'style="margin:0 0 6px;table-layout:auto"'
+    return f"<table {NO_MATH} {style}><tr>{head}</tr>{body}</table>"
 
 
 def picture(png: bytes, caption: str) -> str:

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from ch05.files.writing import write_output
 from ch05.show import markup
-from ch05.storage.code import digest
-from ch05.storage.run import Run
+from ch05.storage import Run, digest
 
+SECTION = '<section id="{}" class="run-{}">{}</section>'
 HEAD = """<!doctype html><html lang="en"><meta charset="utf-8">
 <meta name="viewport" content="width=device-width">
 <meta http-equiv="Content-Security-Policy"
@@ -21,7 +21,7 @@ def update_page(run: Run, section: str, parts: list[str]) -> Path:
     """Other steps' sections stay, unless the run has trained since they were written."""
     path, stamp = run.folder / "report.html", digest(run.history)
     old = path.read_text("utf-8", "replace") if path.exists() else ""
-    pattern = f'<section id="([^"]+)" class="run-{stamp}">(.*?)</section>'
+    pattern = SECTION.format('([^"]+)', stamp, "(.*?)")
     sections = dict(re.findall(pattern, old, re.DOTALL)) | {section: "\n".join(parts)}
     settings = ([markup.text(cell) for cell in row] for row in asdict(run.settings).items())
     name = markup.text(run.folder.name)
@@ -30,9 +30,6 @@ def update_page(run: Run, section: str, parts: list[str]) -> Path:
         markup.table(["Setting", "Value"], settings),
         markup.heading("Edits to the code"),
         markup.passage([markup.text(run.code.patch or ", ".join(run.code.edited) or "None")]),
-        *(
-            f'<section id="{n}" class="run-{stamp}">{sections[n]}</section>'
-            for n in sorted(sections)
-        ),
     ]
+    page += [SECTION.format(name, stamp, html) for name, html in sorted(sections.items())]
     return write_output(path, "\n".join(page).encode())

@@ -12,9 +12,9 @@ from ch05.files.writing import write_output
 from ch05.gpt import GPTConfig
 from ch05.show.report import as_number, load_printed
 from ch05.show.terminal import one_line
+from ch05.storage import Run
 from ch05.storage.history import Evaluation
-from ch05.storage.run import Run
-from ch05.text.corpus import entropy_of_counts
+from ch05.text import entropy_of_counts
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

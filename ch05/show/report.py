@@ -10,9 +10,9 @@ from pathlib import Path
 from ch05.show import markup
 from ch05.show.page import update_page
 from ch05.show.terminal import Terminal, one_line
+from ch05.storage import Run
 from ch05.storage.code import Code, present_code
-from ch05.storage.run import Run
-from ch05.text.corpus import Corpus
+from ch05.text import Corpus
 
 from torch import Tensor
 
@@ -161,26 +161,24 @@ class Report(Terminal):
     def scorecard(self) -> bool:
         """Show how every printed value compared, and return whether the check has passed."""
         rows, misses, passed = [], [], True
-        matched, compared = Counter[str](), Counter[str]()
+        tallies = {"numbers": Counter[int](), "texts": Counter[int]()}
         for title, group in self.printed.items():
-            marks = []
+            marks = Counter[int]()
             for name, theirs in group.values.items():
                 mark, ours = self.marks.get((title, name), (DIFFERENT, "nothing"))
-                marks.append(mark)
+                marks[mark] += 1
                 if mark == DIFFERENT:
                     both = "see above" if title == "text" else f"ours {ours}, the book's {theirs}"
                     misses.append(f"{group.title}: {name} ({both})")
-            counts = [marks.count(mark) for mark in (SAME, CLOSE, DIFFERENT)]
-            kind = "texts" if title == "text" else "numbers"
-            compared[kind] += len(marks)
-            matched[kind] += len(marks) - marks.count(DIFFERENT)
-            met = marks.count(DIFFERENT) <= group.may_differ
+            tallies["texts" if title == "text" else "numbers"] += marks
+            met = marks[DIFFERENT] <= group.may_differ
             passed &= met or not group.required
             bar = "not required" if not group.required else "passed" if met else "FAILED"
+            counts = marks[SAME], marks[CLOSE], marks[DIFFERENT]
             rows.append((group.title, *counts, group.tolerance or "", bar))
         self.table("Scorecard", ["In the chapter", *self.signs, "Tolerance", "Check"], rows)
-        for kind in ("numbers", "texts"):
-            self.say(f"{matched[kind]} of {compared[kind]} {kind} match.")
+        for kind, marks in tallies.items():
+            self.say(f"{marks[SAME] + marks[CLOSE]} of {marks.total()} {kind} match.")
         if misses:
             self.heading("Not as in the book")
         for miss in misses:

@@ -9,7 +9,7 @@ from ch05.show.flags import as_flags
 from ch05.show.plots import plot_losses, save
 from ch05.show.report import Report
 from ch05.speed.memory import release_freed_memory
-from ch05.storage.probe import uncompiled
+from ch05.storage import uncompiled
 from ch05.storage.run import DIVERGED, PATIENCE, Run
 from ch05.training.schedule import scaled_steps
 

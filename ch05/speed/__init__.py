@@ -2,5 +2,3 @@
 
 from ch05.speed.lazy_logits import worked_out
 from ch05.speed.mode import faster, faster_generation
-
-__all__ = ["faster", "faster_generation", "worked_out"]

@@ -15,7 +15,7 @@ from ch05.settings import PRESETS
 from ch05.storage.checkpoint import FINISHED, UNFINISHED, checkpoints, copies, newest
 from ch05.storage.code import digest, present_code
 from ch05.storage.run import OtherModel, Run
-from ch05.text.corpus import Corpus
+from ch05.text import Corpus
 
 BOOK_RUN = "time-machine"
 LAST = ".last"  # holds the folder that step 3 last opened

@@ -14,7 +14,7 @@ from ch05.storage.code import Code, present_code, require_as_imported
 from ch05.storage.folders import LAST, candidates, resolve
 from ch05.storage.probe import chapter
 from ch05.storage.run import COMPLETE, Run
-from ch05.text.corpus import Corpus
+from ch05.text import Corpus
 
 from filelock import FileLock, Timeout
 

@@ -18,7 +18,7 @@ from ch05.storage.checkpoint import FINISHED, copies, read, write
 from ch05.storage.code import Code, present_code
 from ch05.storage.history import Evaluation, write_history
 from ch05.storage.probe import ROUNDING, agree, chapter, outputs, uncompiled
-from ch05.text.corpus import Corpus
+from ch05.text import Corpus
 
 import torch
 from torch import Tensor

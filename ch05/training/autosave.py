@@ -12,11 +12,11 @@ from typing import Any
 from ch05.errors import UserError, require
 from ch05.files.paths import ROOT
 from ch05.gpt import GPT
+from ch05.storage import uncompiled
 from ch05.storage.code import CALLED, DECIDING
 from ch05.storage.history import Evaluation
-from ch05.storage.probe import uncompiled
 from ch05.storage.run import COMPLETE, DIVERGED, PATIENCE, STOPPED, Run
-from ch05.text.samples import greedy_text
+from ch05.text import greedy_text
 from ch05.training.diagnosis import Diagnosis
 from ch05.training.dropout import BookDropout
 from ch05.training.schedule import Schedule

@@ -10,9 +10,8 @@ from typing import Any
 
 from ch05.evaluation import cross_entropy, mean_batch_loss, next_logits
 from ch05.gpt import GPT
-from ch05.storage.probe import outputs, uncompiled
-from ch05.storage.run import Run
-from ch05.text.corpus import evenly_spaced, plain_windows
+from ch05.storage import Run, outputs, uncompiled
+from ch05.text import evenly_spaced, plain_windows
 from ch05.training.schedule import Schedule
 
 import torch

@@ -10,8 +10,8 @@ from ch05.evaluation import cross_entropy, mean_batch_loss
 from ch05.gpt import GPT
 from ch05.loader import Windows, make_windows
 from ch05.speed.summary import summarizing_unused_tokens
-from ch05.storage.run import Run
-from ch05.text.corpus import evenly_spaced, plain_windows
+from ch05.storage import Run
+from ch05.text import evenly_spaced, plain_windows
 
 import numpy as np
 import torch

@@ -14,13 +14,10 @@ from ch05.extras.parts.recipe import Curve, Recipe, curve
 from ch05.files.paths import runs_folder
 from ch05.loader import Windows
 from ch05.settings import Settings
-from ch05.show.cli import pick_device
-from ch05.show.flags import Flags, settings_from
-from ch05.show.report import Report
+from ch05.show import Flags, Report, pick_device, settings_from
 from ch05.storage import code
 from ch05.storage.folders import text_label
-from ch05.text.corpus import Corpus
-from ch05.text.reading import load_corpus
+from ch05.text import Corpus, load_corpus
 
 import torch
 from torch import Tensor
@@ -36,7 +33,8 @@ def experiment_flags(doc: str | None, more_text: bool = False, seeds: int = 0) -
         meaning = "further training text (default: three more novels by Wells)"
         flags.add("--more-text", nargs="+", default=OTHER_NOVELS, metavar="FILE", help=meaning)
     if seeds:
-        flags.add("--seeds", type=int, default=seeds, help=f"to average over (default: {seeds})")
+        meaning = f"seeds to average over (default: {seeds})"
+        flags.add("--seeds", type=int, default=seeds, help=meaning)
     return flags
 
 

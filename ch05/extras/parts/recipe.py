@@ -14,9 +14,9 @@ from ch05.files.tokenizer import decode
 from ch05.gpt import Attention
 from ch05.loader import Windows, make_loader
 from ch05.settings import Settings
-from ch05.show.terminal import Stepped
-from ch05.storage.probe import chapter
-from ch05.training.dropout import BookDropout
+from ch05.show import Stepped
+from ch05.storage import chapter
+from ch05.training import BookDropout
 from ch05.training.schedule import BOOK_STEPS
 
 import numpy as np

@@ -56,10 +56,8 @@ class SeenVocabulary:
         """Good and Turing's rule: a kind of token will be new as often as it was seen just once."""
         other_form_seen = self.words.bincount(self.seen.float())[self.words] > self.seen.float()
         kind = (torch.arange(V) // ID_BAND * FORMS + self.forms) * 2 + other_form_seen
-        rate = (kind.bincount(self.seen_once.float()) + 0.5) / (
-            kind.bincount((~self.seen).float()) + 10
-        )
-        weight = rate[kind].double()
+        once, never = kind.bincount(self.seen_once.float()), kind.bincount((~self.seen).float())
+        weight = ((once + 0.5) / (never + 10))[kind].double()
         return (weight / self.class_of.bincount(weight)[self.class_of]).float()
 
     def disguise(self, ids: Tensor, generator: torch.Generator) -> Tensor:
