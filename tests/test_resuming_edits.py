@@ -62,6 +62,24 @@ STARTS_AGAIN = {
         before(LOGITS, "    model.n += model.training", "gpt.py"),
         before(LOGITS, "    if model.n == 15: model.blocks.requires_grad_(False)", "gpt.py"),
     ],
+    "a counter in a gradient's hook": [
+        before("        self.apply(", "        seen = []", "gpt.py"),
+        before(
+            "        self.apply(",
+            "        hook = lambda g: seen.append(1) or g / len(seen)",
+            "gpt.py",
+        ),
+        before("        self.apply(", "        self.head.weight.register_hook(hook)", "gpt.py"),
+    ],
+    "a counter in a cache": [
+        before("class Attention", "import functools\nbox = functools.cache(lambda: [])", "gpt.py"),
+        before(LOGITS, "    box().extend([1] * model.training)", "gpt.py"),
+        before(LOGITS, "    if model.training and len(box()) > 25: y = y.flip(0)", "gpt.py"),
+    ],
+    "a rate for each epoch, with nothing named to keep": [
+        before(STEP, "            optimizer.param_groups[0]['lr'] = 0.01 / (1 + _epoch)"),
+        keeping("{}"),
+    ],
     "a generator of the model's own": [
         before("        self.apply(", "        self.noise = torch.Generator()", "gpt.py"),
         before(
@@ -98,7 +116,7 @@ RESUMES = {
         before("    spans =", "    print('windows')", "loader.py"),
         before("    cutoff =", "    print(k)", "sampling.py"),
         before("        require_seed(self", "        print(self.lr)", "settings.py"),
-        before("    size =", "    x = x.flip(0); y = y.flip(0); x[0] = 0", "evaluation.py"),
+        ("evaluation.py", "/ len(x)", "/ len(x) + 1"),
     ],
     "a named scheduler and counter, and another optimizer": [
         (LOOP_FILE, "torch.optim.AdamW(", "torch.optim.RMSprop("),

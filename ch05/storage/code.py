@@ -106,6 +106,12 @@ def present_code(*also_deciding: str) -> Code:
     return code_of(present_sources(), DECIDING + also_deciding)
 
 
+def uses(variable: str) -> int:
+    """How often 03_train.py names it."""
+    nodes = ast.walk(ast.parse(present_sources()[LOOP]))
+    return sum(isinstance(node, ast.Name) and node.id == variable for node in nodes)
+
+
 def require_as_imported(code: Code, advice: str = "Run it again") -> None:
     """A run must not be stored under code that was saved a moment too late to run."""
     for name in present_sources():

@@ -13,7 +13,7 @@ from ch05.errors import UserError, require
 from ch05.files.paths import ROOT
 from ch05.gpt import GPT
 from ch05.storage import uncompiled
-from ch05.storage.code import CALLED, DECIDING
+from ch05.storage.code import CALLED, DECIDING, uses
 from ch05.storage.history import Evaluation
 from ch05.storage.run import COMPLETE, DIVERGED, PATIENCE, STOPPED, Run
 from ch05.text import greedy_text
@@ -173,7 +173,7 @@ class Autosave:
             if Path(file).name in {own.name for own in files} and Path(file).resolve() in files
         }
         saved = [*self.objects.values(), *self.model.state_dict(keep_vars=True).values()]
-        return Unsaved(saved, edited).of(self.model, edited)
+        return Unsaved(saved + self.diagnosis.watches, edited).of(self.model, edited)
 
     def why_not_resumable(self) -> str:
         code, batches = self.run.code, self.schedule.batches
@@ -184,6 +184,8 @@ class Autosave:
             return f"{loop[0]} is edited, and may depend on the run's length"
         if loop and self.keep is None:
             return f"{loop[0]} is edited, and Autosave has no keep={{...}} to name the loop's state"
+        if loop and batches.epochs > 1 and (uses("epochs"), uses("_epoch")) != (1, 1):
+            return "the loop uses its count of epochs, which would start afresh"
         if self.run.step and batches.epochs != max(1, math.ceil(batches.taken / len(batches))):
             return "the loop does not take its batches epoch by epoch from schedule.batches"
         if self.unsaved() != self.unsaved_at_first:

@@ -27,12 +27,13 @@ class GradientWatch:
 
     def __init__(self, parameter: Tensor) -> None:
         self.parameter, self.at_last_pass = parameter, parameter.detach().clone()
-        self.was_cleared, self.carried_over = True, False
-        before, after = parameter.register_hook, parameter.register_post_accumulate_grad_hook
-        self.hooks = before(self.before_adding), after(self.after_adding)
+        self.is_on, self.was_cleared, self.carried_over = True, True, False
+        parameter.register_hook(self.before_adding)
+        parameter.register_post_accumulate_grad_hook(self.after_adding)
 
     def before_adding(self, gradient: Tensor) -> None:
-        self.was_cleared = self.parameter.grad is None or not self.parameter.grad.any()
+        old = self.parameter.grad
+        self.was_cleared = not self.is_on or old is None or not old.any()
 
     def after_adding(self, parameter: Tensor) -> None:
         self.carried_over |= not self.was_cleared and not parameter.equal(self.at_last_pass)
@@ -56,9 +57,8 @@ class Diagnosis:
     def stepped(self, loss: Any) -> None:
         if self.run.step < WATCHED and isinstance(loss, Tensor) and not loss.ndim:
             self.losses.append(loss.detach())
-        if self.run.step == self.first_step + WATCHED:
-            for hook in (hook for watch in self.watches for hook in watch.hooks):
-                hook.remove()
+        for watch in self.watches:  # looking makes a GPU wait
+            watch.is_on = self.run.step < self.first_step + WATCHED
 
     def sizes(self) -> dict[str, float]:
         return {name: p.detach().square().sum().item() for name, p in self.model.named_parameters()}

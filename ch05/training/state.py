@@ -3,6 +3,7 @@
 import io
 import pickle
 from collections.abc import Collection, Iterable
+from functools import cache
 from types import FunctionType, ModuleType
 from typing import Any
 
@@ -12,6 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+CACHED_FUNCTION = type(cache(len))
 DEVICES_OWN = ("fused", "foreach", "capturable")  # an optimizer's options that stay as they are
 
 
@@ -92,8 +94,8 @@ class Unsaved(pickle.Pickler):
         """What to pickle in place of code, which pickle only names, and of tensors."""
         if isinstance(value, Tensor):
             numbers = id(value) in self.seen or value.detach().cpu().double().numpy().tobytes()
-            return hash(numbers), value.requires_grad, vars(value)
-        is_code = isinstance(value, ModuleType | type | FunctionType)
+            return hash(numbers), value.requires_grad, vars(value), value._backward_hooks
+        is_code = isinstance(value, ModuleType | type | FunctionType | CACHED_FUNCTION)
         home = is_code and (value.__name__ if isinstance(value, ModuleType) else value.__module__)
         if id(value) in self.seen or isinstance(value, property | classmethod | staticmethod):
             return id(value)
@@ -104,7 +106,7 @@ class Unsaved(pickle.Pickler):
         if isinstance(value, FunctionType):
             cells = [cell.cell_contents for cell in value.__closure__ or ()]
             inside += [value.__defaults__, value.__kwdefaults__, cells]
-        return type(value), inside
+        return type(value), inside, isinstance(value, CACHED_FUNCTION) and value.cache_info()
 
     def of(self, *roots: Any) -> object:
         try:
