@@ -5,6 +5,7 @@ import sys
 from importlib import import_module
 
 from ch05.files.tokenizer import encode
+from ch05.sampling import Decoding
 from ch05.settings import Settings
 from ch05.show import cli
 from ch05.show.plots import render
@@ -148,7 +149,7 @@ def test_a_readers_text_stays_text_in_the_terminal(capsys):
 def test_a_readers_text_stays_text_in_figures():
     ids = encode(AWKWARD)
     assert "".join(word for word, _, _ in lay_out(ids)).endswith("時$")
-    svg = render(plot_next_token(torch.randn(50257), AWKWARD, [0.5, 1.0], [(10, 0.9)]), "svg")
+    svg = render(plot_next_token(torch.randn(50257), AWKWARD, [[Decoding(0.5, 10, 0.9)]]), "svg")
     panels = {f"{AWKWARD}{n}": (ids, torch.rand(len(ids))) for n in range(4)}
     assert b"\\x1b[2J" in svg and b"\\x1b" in render(plot_token_losses(panels), "svg")
 

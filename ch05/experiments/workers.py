@@ -37,10 +37,6 @@ class Job(NamedTuple):
     sources: Sources | None = None  # None is this very process
 
 
-class JobFailed(Exception):
-    pass
-
-
 def kept(file: Path) -> Any:
     with suppress(FileNotFoundError, ValueError, KeyError, TypeError):  # absent, or damaged
         return json.loads(file.read_bytes())["answer"]
@@ -75,7 +71,8 @@ def in_process(job: Job, threads: int, stepped: Stepped, stop: Event) -> None:
                 return child.kill()
         if child.returncode:
             said = Path(errors.name).read_text("utf-8", "replace").replace(top, str(ROOT)).strip()
-            raise UserError(said.rpartition("\n")[2]) if child.returncode == 2 else JobFailed(said)
+            is_refusal = child.returncode == 2
+            raise UserError(said.rpartition("\n")[2]) if is_refusal else RuntimeError(said)
 
 
 def run_all(report: Terminal, jobs: Collection[Job], alone: bool = False) -> None:

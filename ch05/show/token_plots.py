@@ -1,7 +1,7 @@
 """Pictures of single tokens: what the model expects next, and what surprised it."""
 
-from collections.abc import Iterator, Sequence
-from itertools import product
+from collections.abc import Iterator
+from itertools import chain
 
 from ch05.files.tokenizer import spell, speller
 from ch05.sampling import Decoding
@@ -15,31 +15,25 @@ COLUMNS = 58
 DARKEST_LOSS = 12
 
 
-def plot_next_token(
-    logits: Tensor,
-    prompt: str,
-    temperatures: Sequence[float],
-    cuts: Sequence[tuple[int | None, float | None]],
-) -> Picture:
-    """A row for each top-k and top-p in `cuts`, and a column for each temperature."""
+def plot_next_token(logits: Tensor, prompt: str, rows: list[list[Decoding]]) -> Picture:
+    """A panel for each way of decoding."""
     top = logits.topk(SHOWN_TOKENS).indices
     names = [quoted(spell(token))[:16] for token in top] + ["all others"]
 
     def bars(probs: Tensor) -> list[float]:
         return [*probs[top].tolist(), probs.index_fill(0, top, 0).sum().item()]
 
-    canvas = figure(max(7, 2 + 3 * len(temperatures)), 1 + 3.5 * len(cuts))
-    grid = canvas.subplots(len(cuts), len(temperatures), sharex=True, sharey=True, squeeze=False)
-    for axes, (cut, temperature) in zip(grid.flat, product(cuts, temperatures), strict=True):
-        probs = Decoding(temperature).probabilities(logits)
-        keep = Decoding(temperature, *cut).probabilities(logits) > 0
+    canvas = figure(max(7, 2 + 3 * len(rows[0])), 1 + 3.5 * len(rows))
+    grid = canvas.subplots(len(rows), len(rows[0]), sharex=True, sharey=True, squeeze=False)
+    for axes, how in zip(grid.flat, chain(*rows), strict=True):
+        probs, keep = Decoding(how.temperature).probabilities(logits), how.probabilities(logits) > 0
         places, kept, lost = range(len(names)), bars(probs * keep), bars(probs * ~keep)
         axes.barh(places, kept, color=GREEN, label="kept")
         axes.barh(places, lost, left=kept, fc="lightgrey", lw=0, hatch="///", label="cut")
         summary = f"keeps {keep.sum():,} tokens, cuts {sum(lost):.0%}"
-        axes.set_title(f"{Decoding(temperature, *cut)}\n{summary}", fontsize=10)
+        axes.set_title(f"{how}\n{summary}", fontsize=10)
         axes.set(yticks=places, yticklabels=names, ylim=(len(names), -1), xlim=(0, 1))
-    if is_cut := any(map(any, cuts)):
+    if is_cut := any(how.top_k or how.top_p for how in chain(*rows)):
         grid[0, 0].legend(loc="center right")
     canvas.suptitle(f"The next token after {short(quoted(prompt), 60)}")
     canvas.supxlabel("probability" + " before the cut" * is_cut)

@@ -97,9 +97,7 @@ def code_of(sources: Sources, deciding: tuple[str, ...] = DECIDING) -> Code:
     return Code(digest((version, edits)), tuple(edits), "".join(patch))
 
 
-@cache  # as Python reads a file once
-def present_sources() -> Sources:
-    return read_sources()
+present_sources = cache(read_sources)  # as Python reads a file once
 
 
 def present_code(*also_deciding: str) -> Code:
