@@ -63,8 +63,7 @@ class Chapter:
         **settings: Any,
     ) -> None:
         if isinstance(quick, str | Path | list):
-            text = quick
-            quick = None
+            text, quick = quick, None
         self.device = pick_device(device)
         self.preset = "quick" if (self.device.type == "cpu" if quick is None else quick) else ""
         self.cells, self.panels = cells_and_panels()

@@ -1,6 +1,7 @@
 """What the panels measure, with no widgets."""
 
 from collections.abc import Callable
+from contextlib import ExitStack
 from typing import Any
 
 from ch05.errors import require
@@ -74,11 +75,8 @@ def attention_weights(model: GPT, ids: Tensor) -> list[Tensor]:
         found.append(torch.as_tensor(watcher.weights).reshape(-1, len(ids), len(ids)))
         watcher.weights = None
 
-    hooks = [block.register_forward_hook(note) for block in model.blocks]
-    try:
-        with watcher:
-            last_logits(model, ids[None])
-    finally:
-        for hook in hooks:
-            hook.remove()
+    with ExitStack() as hooks, watcher:
+        for block in model.blocks:
+            hooks.enter_context(block.register_forward_hook(note))
+        last_logits(model, ids[None])
     return found

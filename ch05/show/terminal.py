@@ -81,8 +81,9 @@ class Terminal:
     @contextmanager
     def progress(self, total: int, done: int = 0) -> Iterator[Stepped]:
         """A bar with the time left. Yields a function to call after each step."""
+        columns = BarColumn(), MofNCompleteColumn(), "steps, time left", TimeRemainingColumn()
         with Progress(
-            *(BarColumn(), MofNCompleteColumn(), "steps, time left", TimeRemainingColumn()),
+            *columns,
             console=self.console,
             transient=True,
             disable=not self.console.is_terminal,

@@ -6,6 +6,7 @@ import sys
 import time
 from collections import deque
 from collections.abc import Iterator
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -53,7 +54,7 @@ class Autosave:
             state_of(thing)  # refuses now what it could not save later
         self.batches_by_step: list[int] = []
         self.before_the_end: dict[str, Any] = {}
-        self.usual_handlers: dict[int, Any] = {}
+        self.usual_handlers = ExitStack()
         self.interrupted = self.loop_ended = False
         self.next_save = 5.0  # seconds that it may take; a guess until there has been one
         # Of steps that measure and of those that do not. The shorter of two ignores a pause.
@@ -67,7 +68,8 @@ class Autosave:
         # Half a step cannot be resumed, so let it finish. Under `nohup`, SIGHUP stays ignored.
         for number in (getattr(signal, name) for name in STOP_SIGNALS if hasattr(signal, name)):
             if number == signal.SIGINT or signal.getsignal(number) != signal.SIG_IGN:
-                self.usual_handlers[number] = signal.signal(number, self.interrupt)
+                usual = signal.signal(number, self.interrupt)
+                self.usual_handlers.callback(signal.signal, number, usual)
         self.saved_at = self.stepped_at = self.measured_at = time.perf_counter()
         self.began = self.saved_at - self.run.seconds
         return self
@@ -78,14 +80,11 @@ class Autosave:
         self.interrupted = True
 
     def __exit__(self, error: type | None, *details: object) -> None:
-        try:
+        with self.usual_handlers:
             if error is None:
                 self.finish()
                 if self.interrupted:
                     raise KeyboardInterrupt("The run had just finished, and is saved.")
-        finally:
-            for number, handler in self.usual_handlers.items():
-                signal.signal(number, handler)
 
     def follow(self, steps: Iterator[Any]) -> Iterator[int]:
         """Step 0, and then the number of each step that the loop `steps` takes."""

@@ -24,8 +24,6 @@ class Hints:
 class Spelling(nn.Module):
     """A token's vector as the sum of those of its word, form, ending and length."""
 
-    features: Tensor
-
     def __init__(self, vocabulary: SeenVocabulary, emb_dim: int) -> None:
         super().__init__()
         lengths = torch.tensor([min(len(text), LONGEST_TOKEN) for text in spellings()])
@@ -36,7 +34,7 @@ class Spelling(nn.Module):
             shared = feature.bincount(vocabulary.seen.float()) > 1
             columns.append(((shared.cumsum(0) + rows - 1) * shared)[feature])
             rows += int(shared.sum())
-        self.register_buffer("features", torch.stack(columns, dim=1))
+        self.features = nn.Buffer(torch.stack(columns, dim=1))
         self.embedding = nn.Embedding(rows, emb_dim).apply(initialize)
 
     def forward(self, idx: Tensor) -> Tensor:
@@ -45,12 +43,10 @@ class Spelling(nn.Module):
 
 
 class SpelledRows(nn.Module):
-    tokens: Tensor
-
     def __init__(self, spelling: Spelling, tokens: Tensor) -> None:
         super().__init__()
         self.spelling = spelling
-        self.register_buffer("tokens", tokens)
+        self.tokens = nn.Buffer(tokens)
 
     def forward(self, weight: Tensor) -> Tensor:
         return weight + self.spelling(self.tokens)
@@ -59,13 +55,10 @@ class SpelledRows(nn.Module):
 class Column(nn.Module):
     """A vector for the number of characters since the window's last line break."""
 
-    widths: Tensor
-    breaks: Tensor
-
     def __init__(self, emb_dim: int) -> None:
         super().__init__()
-        self.register_buffer("widths", torch.tensor([len(text) for text in spellings()]))
-        self.register_buffer("breaks", torch.tensor(["\n" in text for text in spellings()]))
+        self.widths = nn.Buffer(torch.tensor([len(text) for text in spellings()]))
+        self.breaks = nn.Buffer(torch.tensor(["\n" in text for text in spellings()]))
         self.embedding = nn.Embedding(WIDEST_LINE + 2, emb_dim).apply(initialize)
 
     def forward(self, idx: Tensor) -> Tensor:
@@ -85,12 +78,10 @@ def add_alibi(attention: Attention) -> None:
 class SmallGPT(GPT):
     """Reads tokens, and scores the vocabulary's classes."""
 
-    class_of: Tensor
-
     def __init__(self, cfg: GPTConfig, vocabulary: SeenVocabulary, hints: Hints) -> None:
         super().__init__(replace(cfg, vocab_size=len(vocabulary)))
         self.vocabulary, self.alibi = vocabulary, hints.alibi
-        self.register_buffer("class_of", vocabulary.class_of)
+        self.class_of = nn.Buffer(vocabulary.class_of)
         self.hints = nn.ModuleList([Column(cfg.emb_dim)] if hints.column else [])
         if hints.spelling:
             self.hints.append(spelling := Spelling(vocabulary, cfg.emb_dim))

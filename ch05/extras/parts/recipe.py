@@ -79,19 +79,18 @@ class DisguisedBatches:
     """`make_loader` over classes. Each epoch disguises other tokens, and may shift the windows."""
 
     def __init__(self, ids: Tensor, vocabulary: SeenVocabulary, recipe: Recipe) -> None:
-        self.ids, self.vocabulary, self.settings = ids, vocabulary, recipe.settings
+        length, size = self.shape = recipe.settings.context_length, recipe.settings.batch_size
+        self.ids, self.vocabulary = ids, vocabulary
         self.generator = torch.Generator().manual_seed(recipe.settings.seed)
-        length, size = self.settings.context_length, self.settings.batch_size
         self.shifts = min(length, len(ids) - length * size) if recipe.shift_windows else 1
 
     def __len__(self) -> int:
-        return (len(self.ids) - 1) // self.settings.context_length // self.settings.batch_size
+        return (len(self.ids) - 1) // math.prod(self.shape)
 
     def __iter__(self) -> Iterator[list[Tensor]]:
         offset, seed = torch.randint(2**31, (2,), generator=self.generator).tolist()
         ids = self.vocabulary.disguise(self.ids[offset % self.shifts :], self.generator)
-        length, size = self.settings.context_length, self.settings.batch_size
-        for x, y in make_loader(ids, length, size, shuffle=True, seed=seed):
+        for x, y in make_loader(ids, *self.shape, shuffle=True, seed=seed):
             yield [x, self.vocabulary.class_of[y]]
 
 
