@@ -13,8 +13,7 @@ from ch05.gpt import GPT
 from ch05.lab.marks import GREEN, KEEP_KEYS, PURPLE, bar, shaded
 from ch05.lab.probes import PAGE, attention_weights, page_starts, surprises
 from ch05.sampling import Decoding, draw, entropy
-from ch05.show import markup
-from ch05.show.markup import paragraph
+from ch05.show.markup import paragraph, table
 from ch05.show.terminal import PART_OF_A_CHARACTER, quoted
 from ch05.show.token_plots import DARKEST_LOSS
 
@@ -98,7 +97,7 @@ class CrossEntropy(Panel):
         loss = losses.mean().item()
         summary = "The correct words are in bold. "
         summary += f"Loss {loss:.4f}, perplexity {perplexity(loss):.2f}."
-        return markup.table(["After", *example.WORDS, "Loss"], rows) + paragraph(summary)
+        return table(["After", *example.WORDS, "Loss"], rows) + paragraph(summary)
 
 
 class NextToken(Panel):

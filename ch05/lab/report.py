@@ -76,7 +76,7 @@ class NotebookReport(Report):
     def evaluation(self, run: Run) -> None:
         self.findings(run)
         began = time.perf_counter()
-        if began < self.next_drawing and run.step != run.planned_steps:
+        if not run.step or (began < self.next_drawing and run.step != run.planned_steps):
             return
         samples = [f"step {step}: {one_line(text)}" for step, text in run.samples.items()]
         lines = "\n".join([self.describe_evaluation(run), *samples[-1:]])
