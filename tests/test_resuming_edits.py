@@ -80,6 +80,10 @@ STARTS_AGAIN = {
         before(STEP, "            optimizer.param_groups[0]['lr'] = 0.01 / (1 + _epoch)"),
         keeping("{}"),
     ],
+    "a lower rate at the start of each epoch": [
+        (LOOP_FILE, LOOP, LOOP + "        optimizer.param_groups[0]['lr'] /= 2\n"),
+        keeping("{}"),
+    ],
     "a generator of the model's own": [
         before("        self.apply(", "        self.noise = torch.Generator()", "gpt.py"),
         before(
@@ -129,6 +133,12 @@ RESUMES = {
             "            seen['n'] += 1; optimizer.param_groups[0]['eps'] = 1e-5 * seen['n']",
         ),
         keeping("{'decay': decay, 'seen': seen}"),
+    ],
+    "a count of the epochs, at the end of each": [
+        before("def new_model", "done = {'n': 0}"),
+        (LOOP_FILE, YIELD, YIELD + "        done['n'] += 1\n"),
+        before(STEP, "            optimizer.param_groups[0]['lr'] = 0.01 / (1 + done['n'])"),
+        keeping("{'done': done}"),
     ],
     "two batches to a step, and no zero_grad": [
         (LOOP_FILE, "optimizer.zero_grad()", "pass"),

@@ -104,10 +104,11 @@ def present_code(*also_deciding: str) -> Code:
     return code_of(present_sources(), DECIDING + also_deciding)
 
 
-def uses(variable: str) -> int:
-    """How often 03_train.py names it."""
-    nodes = ast.walk(ast.parse(present_sources()[LOOP]))
-    return sum(isinstance(node, ast.Name) and node.id == variable for node in nodes)
+def epochs_are_alike() -> bool:
+    """Whether 03_train.py ignores which epoch it is in, and starts each with its batches."""
+    nodes = ast.walk(ast.parse(source := bare(present_sources()[LOOP])))
+    uses = sum(isinstance(node, ast.Name) and node.id in ("epochs", "_epoch") for node in nodes)
+    return uses == 2 and "for _epoch in range(epochs): for " in " ".join(source.split())
 
 
 def require_as_imported(code: Code, advice: str = "Run it again") -> None:

@@ -14,7 +14,7 @@ from ch05.errors import UserError, require
 from ch05.files.paths import ROOT
 from ch05.gpt import GPT
 from ch05.storage import uncompiled
-from ch05.storage.code import CALLED, DECIDING, uses
+from ch05.storage.code import CALLED, DECIDING, epochs_are_alike
 from ch05.storage.history import Evaluation
 from ch05.storage.run import COMPLETE, DIVERGED, PATIENCE, STOPPED, Run
 from ch05.text import greedy_text
@@ -48,7 +48,6 @@ class Autosave:
         keep: dict[str, Any] | None = None,
     ) -> None:
         self.run, self.model, self.schedule, self.keep = run, model, schedule, keep
-        self.optimizer = optimizer
         self.objects = {"optimizer": optimizer, "dropout": dropout} | (keep or {})
         for thing in (keep or {}).values():
             state_of(thing)  # refuses now what it could not save later
@@ -63,7 +62,7 @@ class Autosave:
     def __enter__(self) -> "Autosave":
         if self.run.resume:
             self.resume()
-        self.diagnosis = Diagnosis(self.run, self.model, self.optimizer, self.schedule)
+        self.diagnosis = Diagnosis(self.run, self.model, self.objects["optimizer"], self.schedule)
         self.unsaved_at_first = self.unsaved()
         # Half a step cannot be resumed, so let it finish. Under `nohup`, SIGHUP stays ignored.
         for number in (getattr(signal, name) for name in STOP_SIGNALS if hasattr(signal, name)):
@@ -183,8 +182,8 @@ class Autosave:
             return f"{loop[0]} is edited, and may depend on the run's length"
         if loop and self.keep is None:
             return f"{loop[0]} is edited, and Autosave has no keep={{...}} to name the loop's state"
-        if loop and batches.epochs > 1 and (uses("epochs"), uses("_epoch")) != (1, 1):
-            return "the loop uses its count of epochs, which would start afresh"
+        if loop and not epochs_are_alike():
+            return "the loop counts its epochs, or does something at the start of each"
         if self.run.step and batches.epochs != max(1, math.ceil(batches.taken / len(batches))):
             return "the loop does not take its batches epoch by epoch from schedule.batches"
         if self.unsaved() != self.unsaved_at_first:
