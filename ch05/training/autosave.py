@@ -48,7 +48,7 @@ class Autosave:
         keep: dict[str, Any] | None = None,
     ) -> None:
         self.run, self.model, self.schedule, self.keep = run, model, schedule, keep
-        self.objects = {"optimizer": optimizer, "dropout": dropout} | (keep or {})
+        self.objects: dict[str, Any] = {"optimizer": optimizer, "dropout": dropout} | (keep or {})
         for thing in (keep or {}).values():
             state_of(thing)  # refuses now what it could not save later
         self.batches_by_step: list[int] = []
