@@ -16,7 +16,6 @@ from ch05.text import Corpus, evenly_spaced, greedy_text
 
 import torch
 
-TEXTS = "training", "validation"
 PASSAGE = 128  # tokens in the picture
 RECITED = 22  # as many tokens as the chapter prints
 
@@ -33,7 +32,9 @@ def longest_copy(sample: str, source: str) -> str:
 
 
 def what_changed(measure: str, figures: dict[tuple[str, str], float]) -> str:
-    train, val = (figures["final", text] - figures["best", text] for text in TEXTS)
+    train, val = (
+        figures["final", text] - figures["best", text] for text in ("training", "validation")
+    )
     if train == val == 0:
         return "The weights kept as the best are the final ones, so there is no change to see."
     said = (
@@ -64,7 +65,10 @@ def show_the_gap(report: Report, run: Run, best: GPT, final: GPT) -> None:
         ("perplexity", "Perplexity: as unsure as a choice among this many tokens", unsure),
     ):
         cells = {k: report.number(group, ", ".join(k), v, int(v < 100)) for k, v in figures.items()}
-        rows = [[f"Step {s} ({w})", *(cells[w, t] for t in TEXTS)] for w, (_, s) in weights.items()]
+        rows = [
+            [f"Step {step} ({name})", *(cells[name, text] for text in texts)]
+            for name, (_, step) in weights.items()
+        ]
         report.table(title, ["Weights", "Training text", "Validation text"], rows)
         report.say(what_changed(group, figures))
     picture = save(plot_token_losses(passages), run.folder / "token_losses.png")

@@ -75,8 +75,9 @@ def main(report: Report, run: Run, weights: str = "best") -> None:
         report.text(str(sampler), sampler.text(model, prompt))
         report.say()
 
-    ways = [[Decoding(t, k, p) for t in TEMPERATURES] for k, p in ((TOP_K, None), (None, TOP_P))]
-    cuts = plot_next_token(logits, prompt, ways)
+    with_top_k = [Decoding(temperature, top_k=TOP_K) for temperature in TEMPERATURES]
+    with_top_p = [Decoding(temperature, top_p=TOP_P) for temperature in TEMPERATURES]
+    cuts = plot_next_token(logits, prompt, [with_top_k, with_top_p])
     name = "next_token.png" if weights == "best" else "next_token_final.png"
     report.picture("What each filter cuts away", save(cuts, run.folder / name))
     report.end(run, f"step-5-{weights}")
@@ -113,7 +114,7 @@ def own_sample(
 
     ids = sampler.extend(model, encode(prompt)[None], tokens, until=show)
     report.note(spell_next(None) + "\n")
-    report.quote(f"[{sampler}] {spell(ids)}", is_shown=True)
+    report.remember(f"[{sampler}] {spell(ids)}")
     cuts = plot_next_token(logits, prompt, [[sampler.decoding]])
     report.picture("The next token", save(cuts, run.folder / "own_prompt.png"))
     report.end(run, "your-sample")

@@ -149,7 +149,9 @@ def test_a_readers_text_stays_text_in_the_terminal(capsys):
 def test_a_readers_text_stays_text_in_figures():
     ids = encode(AWKWARD)
     assert "".join(word for word, _, _ in lay_out(ids)).endswith("時$")
-    svg = render(plot_next_token(torch.randn(50257), AWKWARD, [[Decoding(0.5, 10, 0.9)]]), "svg")
+    ways, logits = [[Decoding(heat, 10, 0.9) for heat in (0.5, 1.0)]], torch.randn(50257)
+    logits[encode("$$")] = 9  # a label that is no formula, on an axis that the panels share
+    svg = render(plot_next_token(logits, AWKWARD, ways), "svg")
     panels = {f"{AWKWARD}{n}": (ids, torch.rand(len(ids))) for n in range(4)}
     assert b"\\x1b[2J" in svg and b"\\x1b" in render(plot_token_losses(panels), "svg")
 

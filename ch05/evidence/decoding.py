@@ -47,7 +47,7 @@ def loops(run: Run) -> Finding:
             "temperature (0 is greedy)",
             f"share of {PHRASE}-token phrases that are repeats",
             {"the model's texts": (TEMPERATURES, shares)},
-            the_text_itself=own,
+            {"the text itself": own},
         ),
     )
 
@@ -83,7 +83,7 @@ def tail(run: Run) -> Finding:
             "temperature",
             "share of the draws",
             lines,
-            validation_text=new,
+            {"validation text": new},
         ),
     )
 

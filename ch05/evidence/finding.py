@@ -23,11 +23,13 @@ def grade(value: float, holds: float, partly: float) -> str:
     return HOLDS if value >= holds else PARTLY if value >= partly else WRONG
 
 
-def plot(title: str, x: str, y: str, lines: Mapping[str, Line], **levels: float) -> Picture:
+def plot(
+    title: str, x: str, y: str, lines: Mapping[str, Line], levels: Mapping[str, float] | None = None
+) -> Picture:
     canvas, axes = chart(title, x, y)
     for (name, line), look in zip(lines.items(), looks(), strict=False):
         axes.plot(*line, markersize=5, label=name, **look)
-    for name, level in levels.items():
-        draw_level(axes, level, name.replace("_", " "))
+    for name, level in (levels or {}).items():
+        draw_level(axes, level, name)
     axes.legend()
     return canvas

@@ -70,6 +70,6 @@ def memory(run: Run) -> Finding:
             f"tokens by which the {length}-token windows are shifted",
             "share of next tokens guessed right",
             {"training text": (shifts, scores)},
-            validation=unseen,
+            {"validation": unseen},
         ),
     )

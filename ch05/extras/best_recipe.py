@@ -69,8 +69,13 @@ def main(experiment: Experiment) -> None:
     report.heading("Validation loss")
     shares = zip(["network", *counts], weights, strict=True)
     report.say("Shares in the mixture: " + ", ".join(f"{name} {w:.0%}" for name, w in shares))
-    models = {"trigram": counts["trigram"], "one network": others[0], "network": network}
-    for name, predictor in (models | {"mixture": mixture}).items():
+    models = {
+        "trigram": counts["trigram"],
+        "one network": others[0],
+        "network": network,
+        "mixture": mixture,
+    }
+    for name, predictor in models.items():
         report.say(f"{name}: {loss_of(predictor, *experiment.validation):.3f}")
 
 

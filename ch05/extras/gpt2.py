@@ -12,9 +12,17 @@ from ch05.models.pretrained import load_gpt2
 from ch05.sampling import Decoding
 from ch05.show import Flags, Report, script
 from ch05.storage import Run, find_run
-from ch05.text import BOOK_SAMPLERS, Sampler
+from ch05.text import Sampler
 
-SAMPLERS = [Sampler(Decoding()), *BOOK_SAMPLERS[::2], Sampler(Decoding(1.0, top_p=0.9))]
+SAMPLERS = [
+    Sampler(Decoding()),
+    Sampler(Decoding(0.5)),
+    Sampler(Decoding(1.0)),
+    Sampler(Decoding(1.5)),
+    Sampler(Decoding(1.0, top_k=10)),
+    Sampler(Decoding(1.5, top_k=10)),
+    Sampler(Decoding(1.0, top_p=0.9)),
+]
 
 
 def main(report: Report, run: Run, gpt2: GPT) -> None:

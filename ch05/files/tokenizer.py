@@ -57,4 +57,9 @@ def speller() -> Callable[[int | None], str]:
     """Spells tokens as they come. A character split over several goes with the last of them.
     `None` ends the text."""
     decoder = codecs.getincrementaldecoder("utf-8")(errors="backslashreplace")
-    return lambda token: decoder.decode(b"" if token is None else bytes_of(token), token is None)
+
+    def spell_next(token: int | None) -> str:
+        data = b"" if token is None else bytes_of(token)
+        return decoder.decode(data, final=token is None)
+
+    return spell_next

@@ -15,6 +15,7 @@ from ch05.storage.checkpoint import checkpoints
 from ch05.storage.folders import read_run
 
 import ipywidgets as widgets
+from torch import Tensor
 
 OWN, GPT2 = ("best", "final", "untrained"), "GPT-2 (downloads 548 MB once)"
 
@@ -59,22 +60,26 @@ class Explorer:
         self.show("Loading the weights…")
         choice = self.weights.value
         self.name.value = paragraph(f"of {one_line(self.run.folder.name)}" * (choice in OWN))
+        if not choice:
+            return
         try:
-            if choice:
-                self.show(self.chosen(choice))
+            model, trained_on = self.chosen(choice)
         except Exception as error:  # a notebook would hide it in its log
-            self.show(f"These weights cannot be used: {error}")
-
-    def chosen(self, choice: str) -> GPT:
+            return self.show(f"These weights cannot be used: {error}")
         self.next_token.unused = None
+        if trained_on is not None:
+            self.next_token.unused = trained_on.bincount(minlength=model.cfg.vocab_size) == 0
+        self.show(model)
+
+    def chosen(self, choice: str) -> tuple[GPT, Tensor | None]:
+        """The model, and all that it was trained on, if that is known."""
         if choice == GPT2:
-            return load_gpt2()
+            return load_gpt2(), None
         run = self.run if choice in OWN else read_run(self.others[choice])
-        if choice == "untrained":
-            self.own[choice] = chapter().new_model(run.settings).eval()
-        elif choice in OWN and choice not in self.own:  # only these are kept: others can be large
-            self.own[choice] = run.model_with(choice)
+        if choice in OWN and choice not in self.own:  # only these are kept: others can be large
+            is_new = choice == "untrained"
+            self.own[choice] = (
+                chapter().new_model(run.settings) if is_new else run.model_with(choice)
+            )
         model = self.own[choice] if choice in OWN else run.model_with()
-        if not run.settings.pretrained:
-            self.next_token.unused = run.corpus.train.bincount(minlength=model.cfg.vocab_size) == 0
-        return model
+        return model.eval(), None if run.settings.pretrained else run.corpus.train

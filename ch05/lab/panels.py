@@ -45,8 +45,6 @@ def wrapping(*controls: Any) -> Any:
 
 
 class Panel(widgets.VBox):
-    """Shows the HTML that its `describe` returns."""
-
     def __init__(self, name: str, controls: list[Any], layout: list[Any]) -> None:
         self.output, self.drawing = widgets.HTML(), False
         super().__init__([*layout, self.output, widgets.HTML(KEEP_KEYS, layout={"height": "0"})])
@@ -69,6 +67,9 @@ class Panel(widgets.VBox):
 
     def show_only(self, message: str) -> None:
         self.output.value = paragraph(message)
+
+    def describe(self) -> str:
+        raise NotImplementedError
 
 
 class CrossEntropy(Panel):

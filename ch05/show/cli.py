@@ -80,11 +80,14 @@ def script() -> Iterator[Report]:
             print(f"\nStopped. {interruption}", file=sys.stderr, flush=True)
         sys.exit(130)
     except (RuntimeError, MemoryError) as error:
-        on_gpu = isinstance(error, torch.OutOfMemoryError) or "MPS backend out of" in str(error)
-        if not (on_gpu or isinstance(error, MemoryError) or NO_MEMORY.search(str(error))):
+        smaller = "a smaller --batch-size, --context-length, model or --text"
+        advice = f"out of memory. Use {smaller}"
+        if isinstance(error, torch.OutOfMemoryError) or "MPS backend out of memory" in str(error):
+            advice = (
+                f"the GPU is out of memory. --device cpu keeps the book's numbers; or use {smaller}"
+            )
+        elif not isinstance(error, MemoryError) and not NO_MEMORY.search(str(error)):
             raise
         if present_code().edited:  # it may well be a wrong shape
             traceback.print_exc()
-        advice = "the GPU is out of memory. --device cpu keeps the book's numbers; or use"
-        smaller = "a smaller --batch-size, --context-length, model or --text"
-        fail(f"{advice if on_gpu else 'out of memory. Use'} {smaller}")
+        fail(advice)

@@ -84,7 +84,8 @@ def plot_losses(run: Run) -> Picture:
     draw_level(axes, math.log(GPTConfig.vocab_size), "uniform guess")
     draw_level(axes, entropy_of_counts(run.corpus.ids), "entropy of the\ntoken counts")
     if run.is_book:
-        points = load_printed()["untrained"].values | load_printed()["loss"].values
+        printed = load_printed()
+        points = printed["untrained"].values | printed["loss"].values
         x, y = [int(name.split()[1]) for name in points], map(as_number, points.values())
         axes.plot(x, list(y), "ko", fillstyle="none", label="printed in the book")
     axes.set_ylim(bottom=0)

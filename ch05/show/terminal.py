@@ -35,9 +35,15 @@ class Terminal:
         wraps = isinstance(shown, Table) or self.console.is_terminal
         self.console.print(shown, style=style, soft_wrap=not wraps)
 
-    def add(self, shown: str | Table | None, html: str, style: str | None = None) -> None:
-        if shown is not None:
-            self.show(shown, html, style)
+    def add(self, shown: str | Table, html: str, style: str | None = None) -> None:
+        self.show(shown, html, style)
+        self.keep(html)
+
+    def remember(self, sample: str) -> None:
+        """One that has been written out token by token."""
+        self.keep(markup.passage([markup.text(sample)]))
+
+    def keep(self, html: str) -> None:
         self.page.append(html)
         if not self.has_explained and (part := PART_OF_A_CHARACTER.search(html)):
             self.has_explained = True
@@ -46,9 +52,9 @@ class Terminal:
     def say(self, text: str = "", style: str | None = None) -> None:
         self.add(printable(text), markup.paragraph(text), style)
 
-    def quote(self, text: str, is_shown: bool = False) -> None:
-        """A sample, or lines of code. One that `is_shown` already only goes in the run's report."""
-        self.add(None if is_shown else printable(text), markup.passage([markup.text(text)]))
+    def quote(self, text: str) -> None:
+        """A sample, or lines of code."""
+        self.add(printable(text), markup.passage([markup.text(text)]))
 
     def note(self, text: str) -> None:
         """Of use only here and now, as a path is. It stays whole, and out of the run's report."""

@@ -56,11 +56,12 @@ def plot_token_losses(panels: dict[str, tuple[Tensor, Tensor]]) -> Picture:
     from matplotlib import cm, colors
 
     shades = cm.ScalarMappable(colors.Normalize(0, DARKEST_LOSS), "Purples")
-    lines = 1 + max(line for ids, _ in panels.values() for _, line, _ in lay_out(ids))
+    layouts = {title: list(lay_out(ids)) for title, (ids, _) in panels.items()}
+    lines = 1 + max(layout[-1][1] for layout in layouts.values())
     canvas = figure(11, 2 + 0.45 * lines)
     grid = canvas.subplots(2, 2, subplot_kw={"xlim": (0, COLUMNS), "ylim": (lines - 0.5, -0.5)})
-    for axes, (title, (ids, losses)) in zip(grid.flat, panels.items(), strict=True):
-        words, rows, columns = zip(*lay_out(ids), strict=True)
+    for axes, (title, (_, losses)) in zip(grid.flat, panels.items(), strict=True):
+        words, rows, columns = zip(*layouts[title], strict=True)
         colours = shades.to_rgba(losses.numpy())
         axes.barh(rows, list(map(len, words)), 0.9, columns, color=colours, edgecolor="white")
         for word, row, column, loss in zip(words, rows, columns, losses, strict=True):

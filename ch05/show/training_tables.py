@@ -85,8 +85,10 @@ def show_losses(report: Report, run: Run) -> None:
         kept += f", though the validation loss was lowest at step {lowest.step}"
     fall, rise = lowest.train_loss - last.train_loss, last.val_loss - lowest.val_loss
     if fall > 0 and rise > 0:
-        kept += f": after it the training loss fell by {fall:.3f}, but the validation loss rose by "
-        report.say(f"{kept}{rise:.3f}. That is overfitting.")
+        report.say(
+            f"{kept}: after it the training loss fell by {fall:.3f}, but the validation loss rose "
+            f"by {rise:.3f}. That is overfitting."
+        )
     else:
         report.say(f"{kept}. It shows no sign of overfitting.")
     report.advise(f"{why_it_ended(run)} Training took {run.seconds:,.1f} s.")

@@ -104,7 +104,8 @@ class HeadLoss(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *upstream: Tensor) -> tuple[Tensor | None, ...]:
-        (scale,), gradients = upstream, vars(ctx).pop("gradients", ())  # handed over, not copied
+        (scale,) = upstream
+        gradients, ctx.gradients = ctx.gradients, None  # handed over, not copied
         if scale is None:  # the gradient has gone through the logits instead
             return None, None, None
         return *(grad if scale == 1 else grad.mul_(scale) for grad in gradients), None

@@ -24,8 +24,11 @@ class Evaluation(NamedTuple):
 
 def write_history(folder: Path, history: list[Evaluation]) -> Path:
     """A file that a spreadsheet has saved may hold the reader's work, so ours goes beside it."""
-    header, row = ",".join(COLUMNS) + "\n", "{},{},{:.6f},{:.6f},{:.2f}\n"
-    data = "".join([header, *(row.format(*values) for values in history)]).encode()
+    header = ",".join(COLUMNS) + "\n"
+    rows = (
+        f"{r.step},{r.epoch},{r.train_loss:.6f},{r.val_loss:.6f},{r.seconds:.2f}\n" for r in history
+    )
+    data = "".join([header, *rows]).encode()
     ours = re.compile(header.encode() + rb"(\d+,\d+(,-?\d+\.\d{6}){2},\d+\.\d\d\n)*")
     return write_output(folder / "history.csv", data, lambda old: ours.fullmatch(old.read_bytes()))
 

@@ -29,7 +29,8 @@ def outputs(model: GPT, ids: Tensor, tokens: Tensor | None = None) -> Tensor:
     """Some tokens' logits on one window, twice over, as an edit may make them random."""
     window = ids[None, : model.cfg.context_length]
     chosen = (window[0, :32] if tokens is None else tokens).to(model.device)
-    return torch.cat([from_logits(model, lambda z: z[..., chosen], window) for _ in range(2)])
+    twice = [from_logits(model, lambda logits: logits[..., chosen], window) for _ in range(2)]
+    return torch.cat(twice)
 
 
 def agree(stored: Tensor, present: Tensor, rounding: float = ROUNDING) -> bool:

@@ -48,7 +48,8 @@ class Autosave:
         keep: dict[str, Any] | None = None,
     ) -> None:
         self.run, self.model, self.schedule, self.keep = run, model, schedule, keep
-        self.objects: dict[str, Any] = {"optimizer": optimizer, "dropout": dropout} | (keep or {})
+        self.optimizer = optimizer
+        self.objects = {"optimizer": optimizer, "dropout": dropout} | (keep or {})
         for thing in (keep or {}).values():
             state_of(thing)  # refuses now what it could not save later
         self.batches_by_step: list[int] = []
@@ -62,7 +63,7 @@ class Autosave:
     def __enter__(self) -> "Autosave":
         if self.run.resume:
             self.resume()
-        self.diagnosis = Diagnosis(self.run, self.model, self.objects["optimizer"], self.schedule)
+        self.diagnosis = Diagnosis(self.run, self.model, self.optimizer, self.schedule)
         self.unsaved_at_first = self.unsaved()
         # Half a step cannot be resumed, so let it finish. Under `nohup`, SIGHUP stays ignored.
         for number in (getattr(signal, name) for name in STOP_SIGNALS if hasattr(signal, name)):
@@ -164,11 +165,12 @@ class Autosave:
         files = {ROOT / name for name in self.run.code.edited}
         if not files or self.run.code.in_kernel:
             return None
+        names = tuple(file.name for file in files)
         edited = {
             name: module
             for name, module in sys.modules.copy().items()
             if (file := getattr(module, "__dict__", {}).get("__file__"))
-            if Path(file).name in {own.name for own in files} and Path(file).resolve() in files
+            if file.endswith(names) and Path(file).resolve() in files
         }
         saved = [*self.objects.values(), *self.model.state_dict(keep_vars=True).values()]
         return Unsaved(saved + self.diagnosis.watches, edited).of(self.model, edited)

@@ -32,12 +32,13 @@ class GradientWatch:
         parameter.register_post_accumulate_grad_hook(self.after_adding)
 
     def before_adding(self, gradient: Tensor) -> None:
-        old = self.parameter.grad
-        self.was_cleared = not self.is_on or old is None or not old.any()
+        if self.is_on:
+            self.was_cleared = self.parameter.grad is None or not self.parameter.grad.any()
 
     def after_adding(self, parameter: Tensor) -> None:
-        self.carried_over |= not self.was_cleared and not parameter.equal(self.at_last_pass)
-        self.at_last_pass = parameter.detach().clone()
+        if self.is_on:
+            self.carried_over |= not self.was_cleared and not parameter.equal(self.at_last_pass)
+            self.at_last_pass = parameter.detach().clone()
 
 
 class Diagnosis:
@@ -57,7 +58,7 @@ class Diagnosis:
     def stepped(self, loss: Any) -> None:
         if self.run.step < WATCHED and isinstance(loss, Tensor) and not loss.ndim:
             self.losses.append(loss.detach())
-        for watch in self.watches:  # looking makes a GPU wait
+        for watch in self.watches:  # the hooks stay, as `Unsaved` would see them go
             watch.is_on = self.run.step < self.first_step + WATCHED
 
     def sizes(self) -> dict[str, float]:

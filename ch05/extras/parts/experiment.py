@@ -15,7 +15,8 @@ from ch05.files.paths import runs_folder
 from ch05.loader import Windows
 from ch05.settings import Settings
 from ch05.show import Flags, Report, pick_device, settings_from
-from ch05.storage import code
+from ch05.storage import digest
+from ch05.storage.code import bare, present_code, present_sources, release, require_as_imported
 from ch05.storage.folders import text_label
 from ch05.text import Corpus, load_corpus
 
@@ -54,8 +55,8 @@ class Experiment:
         device, corpus = pick_device(args.device), load_corpus(args.text, args.encoding)
         corpus.require_enough_for(settings)
         report.about(corpus)
-        report.code = code.present_code("ch05/extras/", "ch05/models/")
-        code.require_as_imported(report.code)
+        report.code = present_code("ch05/extras/", "ch05/models/")
+        require_as_imported(report.code)
         if edited := report.code.edited:
             report.say(f"You have edited {', '.join(edited)}. No row comes from other code.")
         return cls(report, corpus, device, range(settings.seed, settings.seed + seeds), args.effort)
@@ -77,10 +78,8 @@ class Experiment:
 
     def result_file(self, question: object, *tokens: Tensor) -> Path:
         data = hashlib.sha256(b"|".join(ids.numpy().tobytes() for ids in tokens)).hexdigest()
-        sources = [
-            code.bare(text) for name, text in code.release()[1].items() if "/extras/" in name
-        ]
-        name = code.digest((question, data, self.report.code.digest, sources))
+        sources = [bare(text) for name, text in release()[1].items() if "/extras/" in name]
+        name = digest((question, data, self.report.code.digest, sources))
         return self.folder / "results" / f"{name}.json"
 
     def curves(self, rows: list[tuple[Tensor, Recipe]], windows: Windows) -> list[list[Curve]]:
@@ -92,7 +91,7 @@ class Experiment:
             if kept(file) is None:
                 jobs[file] = Job(file, own.steps, partial(curve, ids, own, windows, self.device))
         is_long = len(jobs) > 1 and sum(job.steps for job in jobs.values()) >= WORTH_A_PROCESS
-        sources = code.present_sources() if is_long and self.device.type == "cpu" else None
+        sources = present_sources() if is_long and self.device.type == "cpu" else None
         run_all(self.report, [job._replace(sources=sources) for job in jobs.values()])
         found = map(kept, files)
         return [list(islice(found, len(self.seeds))) for _ in rows]

@@ -57,7 +57,8 @@ class SeenVocabulary:
         other_form_seen = self.words.bincount(self.seen.float())[self.words] > self.seen.float()
         kind = (torch.arange(V) // ID_BAND * FORMS + self.forms) * 2 + other_form_seen
         once, never = kind.bincount(self.seen_once.float()), kind.bincount((~self.seen).float())
-        weight = ((once + 0.5) / (never + 10))[kind].double()
+        rate = (once + 0.5) / (never + 10)
+        weight = rate[kind].double()
         return (weight / self.class_of.bincount(weight)[self.class_of]).float()
 
     def disguise(self, ids: Tensor, generator: torch.Generator) -> Tensor:
